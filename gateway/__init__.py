@@ -1,0 +1,1 @@
+"""The gateway: protocols, rules, the attempt loop, and the server and commands around them."""

@@ -1,0 +1,1 @@
+"""`tallygate.toml`, `.env` and the environment, checked and resolved into one `Config`."""

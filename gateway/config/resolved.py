@@ -1,0 +1,53 @@
+"""The config in force: the settings, with the catalog and the environment filled in."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from gateway.config.settings import RateLimit, Settings, Timeouts
+from gateway.protocols.quirks import Quirks
+from ledger.events import Billing
+from replay.billing import Tariff
+
+
+@dataclass(frozen=True, slots=True)
+class Key:
+    number: int | None  # None, with an empty secret, for a provider that needs no key
+    fingerprint: str
+    secret: str = field(repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Provider:
+    name: str
+    protocol: str
+    base_url: str  # with no trailing slash
+    keys: tuple[Key, ...]  # never empty
+    billing: Billing
+    timeouts: Timeouts
+    quirks: Quirks
+    headers: dict[str, str] = field(repr=False)
+    max_concurrency: int | None
+    rate_limit: RateLimit | None
+
+
+@dataclass(frozen=True, slots=True)
+class Model:
+    """One model at one provider."""
+
+    provider: Provider
+    name: str
+    identity: str  # for cooldowns that providers share
+    quirks: Quirks
+    context: int | None
+    max_output: int | None
+    tariff: Tariff
+
+
+@dataclass(frozen=True, eq=False)
+class Config:
+    settings: Settings = field(repr=False)
+    providers: dict[str, Provider]
+    client_tokens: dict[str, str] = field(repr=False)  # by the client's name
+    secrets: tuple[str, ...] = field(repr=False)  # every key, token and secret header
+    public: dict[str, Any]  # without secrets, and enough to route the same way again
+    digest: str  # of `public`

@@ -1,0 +1,117 @@
+"""The shape of `tallygate.toml`."""
+
+from decimal import Decimal
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from gateway.protocols.quirks import Quirks
+from ledger.events import Billing
+
+Reasoning = Literal["off", "client", "low", "medium", "high", "xhigh", "max"]
+InheritedReasoning = Literal[Reasoning, "inherit"]
+Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Duration = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Count = Annotated[int, Field(ge=1)]
+Money = Annotated[Decimal, Field(ge=0)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Timeouts(Section):
+    connect_s: Duration = 10
+    first_token_s: Duration = 120
+    idle_s: Duration = 120
+
+
+class RateLimit(Section):
+    requests: Count
+    window_s: Duration = 60
+
+
+class ProviderSettings(Section):
+    protocol: str | None = None
+    base_url: str | None = None
+    keys: list[str] | None = None
+    max_concurrency: Count | None = None
+    rate_limit: RateLimit | None = None
+    billing: Billing | None = None
+    timeouts: Timeouts = Timeouts()
+    quirks: Quirks = Quirks()
+    headers: dict[str, str] = {}
+
+
+class ChainEntry(Section):
+    model: str
+    key: Count | None = None
+    reasoning: InheritedReasoning = "inherit"
+
+
+class RouteSettings(Section):
+    chain: list[ChainEntry]
+    reasoning: InheritedReasoning = "inherit"
+    max_wait_s: Seconds | None = None
+    trim: bool = False
+
+
+class ModelSettings(Quirks):
+    context: Count | None = None
+    max_output: Count | None = None
+    same_as: str | None = None
+
+
+class PriceSettings(Section):
+    input: Money
+    output: Money
+    cache_read: Money | None = None
+    cache_write: Money | None = None
+
+
+class Budget(Section):
+    provider: str | None = None
+    model: str | None = None
+    task: str | None = None
+    client: str | None = None
+    usd: Money | None = None
+    tokens: Annotated[int, Field(ge=0)] | None = None
+    requests: Annotated[int, Field(ge=0)] | None = None
+    per: Literal["day", "month", "total"] = "total"
+
+
+class ClientSettings(Section):
+    token: str
+
+
+class Retry(Section):
+    attempts: Count = 3
+    backoff_s: Seconds = 0.5
+    wait_in_place_s: Seconds = 2
+    max_wait_s: Seconds = 30
+
+
+class Cooldown(Section):
+    base_s: Seconds = 5
+    max_s: Seconds = 300
+    share_across_providers: bool = True
+
+
+class LedgerSettings(Section):
+    content: Literal["full", "none"] = "full"
+    retain_days: Count | None = None
+
+
+class Settings(Section):
+    reasoning: Reasoning = "client"
+    default_provider: str | None = None
+    providers: dict[str, ProviderSettings] = {}
+    routes: dict[str, RouteSettings] = {}
+    models: dict[str, ModelSettings] = {}
+    prices: dict[str, PriceSettings] = {}
+    budgets: list[Budget] = []
+    clients: dict[str, ClientSettings] = {}
+    retry: Retry = Retry()
+    cooldown: Cooldown = Cooldown()
+    timeouts: Timeouts = Timeouts()
+    ledger: LedgerSettings = LedgerSettings()

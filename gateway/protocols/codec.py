@@ -1,0 +1,195 @@
+"""What a protocol must provide. Nothing here or behind it does I/O."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from gateway.protocols.conversation import Json, Level, Request, ToolCall
+from gateway.protocols.quirks import Quirks
+from gateway.protocols.stream import Ending, Opening, Piece, StopReason, Usage
+
+
+class BadRequest(Exception):
+    """The client's request is malformed. The message names the field."""
+
+
+class Incompatible(Exception):
+    """This target's answer would be wrong without something that cannot be carried to it."""
+
+
+class MalformedReply(Exception):
+    """The provider's reply breaks its protocol, or a limit."""
+
+
+class ProviderError(Exception):
+    """The provider reported a failure inside a successful HTTP response."""
+
+    def __init__(self, body: Any) -> None:
+        super().__init__("the provider reported an error")
+        self.body = body
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """Whom a call is written for, and how."""
+
+    model: str
+    issuer: str  # stands for provider + key + model
+    quirks: Quirks
+    reasoning: Level | None = None  # None: as the client asked
+    output_cap: int | None = None
+    prefix: str = ""  # the text to go on from
+    strip_signatures: bool = False
+
+
+@dataclass(slots=True)
+class Reading:
+    """What a decoder has learnt so far, besides the pieces that it has returned."""
+
+    usage: Usage = field(default_factory=Usage)
+    calls: list[ToolCall] = field(default_factory=list)  # whole ones, under the client's names
+    arguments: list[str] = field(default_factory=list)  # every fragment, of whole calls or not
+    # Rises with each sign of work, seen by the client or not. A ping is none.
+    progress: int = 0
+    thinking_open: bool = False
+    hosted_tool_ran: bool = False
+    handles: list[str] = field(default_factory=list)
+    stop: StopReason | None = None  # set by a proper ending, and only by one
+    complete: bool = False  # the last frame has come: nothing more need be read
+    opening: Json | None = None
+    ending: Json | None = None
+
+
+class Decoder(ABC):
+    """Reads one 2xx reply. Both methods may raise MalformedReply or ProviderError.
+
+    Pieces are added to `out`, so that those before a fault are not lost with it.
+    """
+
+    reading: Reading
+
+    @abstractmethod
+    def feed(self, data: bytes, out: list[Piece]) -> None: ...
+
+    @abstractmethod
+    def close(self, out: list[Piece]) -> None:
+        """The body has ended, properly or not."""
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    path: str  # after the provider's base URL, escaped
+    headers: dict[str, str]  # without the key
+    body: bytes
+    dropped: list[str]
+    reasoning: str  # the level that took effect, or "default" where none was sent
+    decoder: Decoder
+
+
+Cause = Literal[
+    "bad_request",
+    "unauthorized",
+    "forbidden",
+    "not_found",
+    "too_large",
+    "overflow",
+    "budget",
+    "rate_limit",
+    "unavailable",
+    "refused",  # a provider refused our key or account
+    "internal",
+]
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """Why there is no answer. Each protocol words it so that its clients do the right thing."""
+
+    cause: Cause
+    message: str
+    retry_after_s: int | None = None
+    account: Json | None = None  # the error object's `tallygate` field
+
+
+@dataclass(frozen=True, slots=True)
+class Refusal:
+    status: int
+    headers: dict[str, str]
+    body: Json
+
+
+class Encoder(ABC):
+    """Writes one answer: `whole` alone, or `open`, any number of `encode`, then `end` or `fail`.
+
+    `keep_alive` and `fail` may also come before `open`.
+    """
+
+    content_type = "text/event-stream"
+
+    @abstractmethod
+    def open(self, opening: Opening) -> bytes: ...
+
+    @abstractmethod
+    def encode(self, pieces: Sequence[Piece]) -> bytes: ...
+
+    @abstractmethod
+    def end(self, ending: Ending) -> bytes: ...
+
+    @abstractmethod
+    def fail(self, problem: Problem) -> bytes: ...
+
+    @abstractmethod
+    def keep_alive(self) -> bytes: ...
+
+    @abstractmethod
+    def whole(self, opening: Opening, pieces: Sequence[Piece], ending: Ending) -> Json: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Endpoint:
+    """What a client's path asks for. `model` and `stream` are set where the path says them."""
+
+    action: Literal["generate", "count_tokens"]
+    model: str | None = None
+    stream: bool | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ListedModel:
+    id: str
+    context: int | None = None
+    max_output: int | None = None
+
+
+class Codec(ABC):
+    name: str
+    # Client headers (lower case) that `parse` reads. The ledger keeps them for replay.
+    request_headers: tuple[str, ...] = ()
+
+    @abstractmethod
+    def endpoint(self, path: str) -> Endpoint | None:
+        """What a POST to this still escaped path means, if the path is this protocol's."""
+
+    @abstractmethod
+    def parse(self, body: Json, headers: Mapping[str, str], endpoint: Endpoint) -> Request:
+        """Raises BadRequest."""
+
+    @abstractmethod
+    def encoder(self, request: Request) -> Encoder: ...
+
+    @abstractmethod
+    def refuse(self, problem: Problem) -> Refusal: ...
+
+    @abstractmethod
+    def token_count(self, tokens: int) -> Json: ...
+
+    @abstractmethod
+    def model_list(self, models: Sequence[ListedModel]) -> Json: ...
+
+    @abstractmethod
+    def call(self, request: Request, target: Target) -> Call:
+        """Leaves the request unchanged. Raises Incompatible."""
+
+    @abstractmethod
+    def credentials(self, key: str) -> dict[str, str]: ...

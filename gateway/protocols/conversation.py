@@ -1,0 +1,107 @@
+"""The neutral request: what every protocol is read into and written from.
+
+`native` is a node as the client wrote it. Only the client's own protocol may read it, to pass on
+what we do not know.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Json = dict[str, Any]
+Level = Literal["off", "low", "medium", "high", "xhigh", "max"]
+
+
+@dataclass(frozen=True, slots=True)
+class Signature:
+    """Opaque reasoning state, which only its issuer can verify."""
+
+    protocol: str
+    value: str
+    issuer: str | None  # None: of unknown origin
+    form: str = ""  # which of its protocol's kinds it is, where there are several
+
+
+@dataclass(slots=True)
+class Text:
+    text: str
+    native: Json | None = None
+
+
+@dataclass(slots=True)
+class Media:
+    kind: Literal["image", "document"]
+    media_type: str | None = None
+    data: str | None = None  # base64
+    url: str | None = None
+    name: str | None = None
+    native: Json | None = None
+
+
+@dataclass(slots=True)
+class Thinking:
+    text: str
+    signature: Signature | None = None
+    native: Json | None = None
+
+
+@dataclass(slots=True)
+class Opaque:
+    """Something that only the client's own protocol can carry."""
+
+    label: str
+    native: Json
+
+
+@dataclass(slots=True)
+class ToolCall:
+    id: str
+    name: str
+    arguments: str  # a JSON object, or any text for a freeform tool
+    namespace: str | None = None
+    freeform: bool = False
+    signature: Signature | None = None
+    native: Json | None = None
+
+
+@dataclass(slots=True)
+class ToolResult:
+    call_id: str
+    content: list[Text | Media | Opaque]
+    is_error: bool = False
+    native: Json | None = None
+
+
+Part = Text | Media | Thinking | Opaque | ToolCall | ToolResult
+
+
+@dataclass(slots=True)
+class Message:
+    role: Literal["system", "user", "assistant"]
+    parts: list[Part]
+    native: Json | None = None
+
+
+@dataclass(slots=True)
+class Tool:
+    name: str
+    kind: Literal["function", "freeform", "hosted"] = "function"
+    description: str = ""
+    schema: Json | None = None
+    namespace: str | None = None
+    native: Json | None = None
+
+
+@dataclass(slots=True)
+class Request:
+    protocol: str
+    model: str
+    stream: bool
+    messages: list[Message]
+    native: Json
+    headers: dict[str, str] = field(default_factory=dict)  # those that its protocol passes on
+    system: list[Text] = field(default_factory=list)
+    tools: list[Tool] = field(default_factory=list)
+    max_output: int | None = None
+    reasoning: Level | None = None  # what the client asked for
+    handles: list[str] = field(default_factory=list)  # ids of state that a provider holds
+    session: str | None = None  # the client's own id, where the body has one

@@ -1,0 +1,82 @@
+"""The neutral answer: what a provider's reply is decoded into, and a client's is encoded from."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from gateway.protocols.conversation import Json, Signature, ToolCall
+
+StopReason = Literal[
+    "end", "tool_use", "length", "stop_sequence", "refusal", "safety", "pause_turn"
+]
+
+
+@dataclass(slots=True)
+class TextDelta:
+    text: str  # never empty
+    native: Json | None = None  # unknown fields that came with it, for a like client
+
+
+@dataclass(slots=True)
+class ThinkingDelta:
+    text: str  # never empty
+
+
+@dataclass(slots=True)
+class Signed:
+    """Ends the thinking so far, which may be none, with its signature."""
+
+    signature: Signature
+
+
+@dataclass(slots=True)
+class Passthrough:
+    """A block or event that we do not know, for a client of the same protocol.
+
+    A block is emitted whole, so that a failure never leaves the client inside one.
+    """
+
+    protocol: str
+    label: str
+    native: Any
+
+
+@dataclass(slots=True)
+class Break:
+    """The open text or thinking block is over: more of the same starts a new one."""
+
+
+Piece = TextDelta | ThinkingDelta | Signed | Passthrough | Break
+
+
+@dataclass(slots=True)
+class Usage:
+    """Disjoint buckets, as last reported. None is "not reported", which 0 is not."""
+
+    input: int | None = None
+    output: int | None = None
+    cache_read: int = 0
+    cache_write: int = 0
+    cache_write_1h: int = 0  # a part of `cache_write`
+    reasoning: int = 0  # a part of `output`
+    web_searches: int = 0
+
+
+@dataclass(slots=True)
+class Opening:
+    """What a client is told first."""
+
+    id: str  # the operation's
+    created: int
+    model: str
+    usage: Usage
+    native: Json | None = None  # a like provider's own opening: its id and unknown fields
+
+
+@dataclass(slots=True)
+class Ending:
+    """What a client is told last. Tool calls come only here."""
+
+    stop: StopReason
+    calls: list[ToolCall]
+    usage: Usage
+    native: Json | None = None  # a like provider's own ending

@@ -1,0 +1,1 @@
+"""The append-only record in Postgres: events, their content, and projections of them."""

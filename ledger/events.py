@@ -1,0 +1,260 @@
+"""Everything that can happen, as typed and versioned plain data.
+
+A field marked `CONTENT` holds prompt or answer bytes. The ledger keeps it in the content store and
+readers put it back in place. It is None where it was pruned or never stored.
+"""
+
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+CONTENT = "content"
+
+Kind = Literal[
+    "invalid_request",
+    "context_window_exceeded",
+    "authentication",
+    "permission",
+    "rate_limit",
+    "overloaded",
+    "timeout",
+    "upstream",
+    "unavailable",
+    "incompatible",
+]
+Action = Literal["retry", "correct", "next_key", "advance", "wait", "hand_over", "fail"]
+Outcome = Literal["succeeded", "failed", "cancelled", "interrupted"]
+Purpose = Literal["generation", "continuation", "discovery"]
+SkipReason = Literal["cooldown", "budget", "incompatible", "saturated", "pinned"]
+Billing = Literal["metered", "free", "subscription", "local"]
+UsageSource = Literal["reported", "estimated", "none"]
+Stage = Literal["unsent", "sent", "headers", "content"]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Payload(Record):
+    type: ClassVar[str]
+    version: ClassVar[int] = 1
+
+
+class CandidateRecord(Record):
+    provider: str
+    model: str
+    key: int | None = None
+    reasoning: str
+
+
+class Tokens(Record):
+    """Disjoint buckets, but for `cache_write_1h`, which is a part of `cache_write`."""
+
+    input: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    cache_write_1h: int = 0
+    output: int = 0
+    web_searches: int = 0
+
+    @property
+    def total(self) -> int:
+        return self.input + self.cache_read + self.cache_write + self.output
+
+
+class Prices(Record):
+    """The rates that applied: USD per million tokens, and per thousand searches."""
+
+    source: str
+    rates: dict[str, Decimal]
+
+
+class FailureRecord(Record):
+    kind: Kind
+    status: int | None = None
+    message: str
+    retryable: bool
+    stage: Stage
+    retry_after_s: float | None = None
+
+
+class ReplyRecord(Record):
+    """How the provider's reply arrived: with its body, enough to play it again."""
+
+    status: int | None = None
+    headers: dict[str, str] = {}
+    headers_ms: int | None = None
+    # (milliseconds since the call was sent, bytes received by then)
+    arrivals: list[tuple[int, int]] = []
+    # `closed`: the body ended. `broken`: the transport raised `error`. `left`: we stopped reading.
+    ending: Literal["closed", "broken", "left"]
+    error: str | None = None
+
+
+class ReleasedCall(Record):
+    id: str
+    name: str
+    arguments: str
+
+
+class Scope(Record):
+    """What a cooldown covers. `key` is a fingerprint; `model` is an identity at level `model`."""
+
+    level: Literal["key", "credit", "key_model", "provider_model", "model"]
+    provider: str = ""
+    key: str = ""
+    model: str = ""
+
+
+class OperationOpened(Payload):
+    type = "operation_opened"
+    protocol: str
+    client: str
+    requested_model: str
+    stream: bool
+    route: str | None = None
+    model_chosen_by: str
+    candidates: list[CandidateRecord]
+    config: str  # the digest of the `config_loaded` in force
+    headers: dict[str, str] = {}  # only those that affect the call, and the user agent
+    agent: str | None = None  # a sub-agent's own id
+    parent_session: str | None = None
+    request_bytes: int
+    request_digest: str
+    request: Annotated[bytes | None, CONTENT] = None
+
+
+class CandidateSkipped(Payload):
+    type = "candidate_skipped"
+    provider: str
+    model: str
+    place: int  # in the chain, from 0
+    reason: SkipReason
+    detail: str
+    kind: Kind | None = None  # the failure that the skip counts as
+    until: datetime | None = None
+
+
+class AttemptStarted(Payload):
+    type = "attempt_started"
+    attempt: int  # from 1
+    purpose: Purpose
+    provider: str
+    model: str
+    place: int
+    key: int | None  # None where the provider needs none
+    key_fingerprint: str
+    client: str
+    billing: Billing
+    reasoning: str
+    reasoning_chosen_by: str
+    estimated_input_tokens: int
+    waited_ms: int = 0
+    probe: bool = False
+    corrections: list[str] = []
+    dropped: list[str] = []
+
+
+class PrefixDelivered(Payload):
+    type = "prefix_delivered"
+    attempt: int
+    characters: int  # of text, thinking and arguments; outlives the content
+    text: Annotated[str | None, CONTENT] = ""
+    thinking: Annotated[str | None, CONTENT] = ""
+    unsent_thinking: Annotated[str | None, CONTENT] = ""
+    calls: Annotated[list[ReleasedCall] | None, CONTENT] = []
+
+
+class AttemptEnded(Payload):
+    """Repeats who was called, so that spend follows from this event alone."""
+
+    type = "attempt_ended"
+    attempt: int
+    outcome: Outcome
+    purpose: Purpose
+    provider: str
+    model: str
+    key_fingerprint: str
+    client: str
+    failure: FailureRecord | None = None
+    stop_reason: str | None = None
+    usage: Tokens
+    usage_source: UsageSource
+    cost_usd: Decimal | None  # None: no price is known
+    prices: Prices | None = None
+    first_token_ms: int | None = None
+    duration_ms: int
+    handles: list[str] = []  # ids of state that this provider and key now hold
+    reply: ReplyRecord | None = None
+    reply_body: Annotated[bytes | None, CONTENT] = None
+
+
+class FailureDecided(Payload):
+    type = "failure_decided"
+    attempt: int | None  # None: decided between attempts, with no candidate ready
+    kind: Kind
+    action: Action
+    rule: str
+    delay_s: float = 0
+    correction: str | None = None
+
+
+class CooldownOpened(Payload):
+    """Replaces any earlier cooldown of the same scope."""
+
+    type = "cooldown_opened"
+    scope: Scope
+    until: datetime
+    cause: Kind
+    strikes: int = 1
+    providers: list[str]  # those that failed themselves, where the scope is shared
+
+
+class CooldownClosed(Payload):
+    type = "cooldown_closed"
+    scope: Scope
+    until: datetime
+    cause: Literal["probe", "owner"]
+
+
+class OperationClosed(Payload):
+    type = "operation_closed"
+    outcome: Outcome
+    kind: Kind | None = None
+    message: str | None = None
+    stop_reason: str | None = None
+    attempts: int
+    rescued: bool = False  # it succeeded although an attempt failed
+    waited_ms: int = 0
+    duration_ms: int
+
+
+class ConfigLoaded(Payload):
+    type = "config_loaded"
+    digest: str
+    config: dict[str, Any]
+
+
+PAYLOADS: dict[str, type[Payload]] = {cls.type: cls for cls in Payload.__subclasses__()}
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """`stream` and `sequence` identify an event, so a repeated append is stored once.
+
+    The stream is the operation's id, or a fresh UUID for an event outside any operation.
+    """
+
+    stream: str
+    sequence: int
+    at: datetime
+    data: Payload
+    task: str | None = None
+    session: str | None = None
+
+    @property
+    def operation(self) -> str | None:
+        return None if self.task is None else self.stream
