@@ -1,0 +1,39 @@
+"""The `tallygate` command. A subcommand's module is imported only when it runs, to start fast."""
+
+import importlib
+from typing import Any
+
+import click
+
+from ledger.errors import UserError
+
+# Each of these modules in this package defines `command`.
+COMMANDS = [
+    "demo",
+    "serve",
+    "report",
+    "ledger",
+]
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return COMMANDS
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"gateway.cli.{cmd_name}").command
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except UserError as mistake:
+            raise click.ClickException(str(mistake)) from mistake
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="tallygate")
+def main() -> None:
+    """A gateway for coding agents that finishes the answer when a provider fails."""
