@@ -1,9 +1,20 @@
 """A requested model name becomes an ordered chain of candidates."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
-from gateway.config.resolved import Key, Model
-from gateway.config.settings import Reasoning
+from gateway.config.mistakes import nearest, quoted, suggestion
+from gateway.config.models import model_at
+from gateway.config.resolved import Config, Key, Model
+from gateway.config.settings import TIERS, ChainEntry, InheritedReasoning, Reasoning
+from gateway.providers.catalog import catalog
+
+MAX_NAME = 512
+HOW_TO_ADD_A_PROVIDER = (
+    "Set a provider's key and MODEL, such as OPENROUTER_API_KEY and "
+    "MODEL=openrouter/moonshotai/kimi-k2, and start the gateway again; "
+    "or give [routes.default] a chain in tallygate.toml."
+)
 
 
 class NoRoute(Exception):
@@ -27,3 +38,95 @@ class Plan:
     candidates: tuple[Candidate, ...]
     max_wait_s: float
     trim: bool
+
+
+@lru_cache(maxsize=1024)
+def plan_for(config: Config, requested: str) -> Plan:
+    """Raises NoRoute."""
+    settings = config.settings
+    if requested in settings.routes:
+        return _route_plan(config, requested, "route")
+    if len(requested) > MAX_NAME or not requested.isprintable():
+        raise NoRoute(f"A model's name must be at most {MAX_NAME} printable characters.")
+    if "/" in requested:
+        return _direct_plan(config, requested, "direct")
+    for tier in TIERS:
+        if tier in settings.routes and tier in requested.lower():
+            return _route_plan(config, tier, "tier")
+    if settings.default_provider and requested.strip():
+        return _direct_plan(config, f"{settings.default_provider}/{requested}", "default_provider")
+    if "default" in settings.routes:
+        return _route_plan(config, "default", "default")
+    if not settings.routes:
+        raise NoRoute(f"No route is set up for {quoted(requested)}. {HOW_TO_ADD_A_PROVIDER}")
+    raise NoRoute(
+        f'{quoted(requested)} is neither a route nor a "provider/model", and there is no default '
+        f"route{suggestion(requested, settings.routes)}"
+    )
+
+
+def _route_plan(config: Config, name: str, chosen_by: str) -> Plan:
+    route = config.settings.routes[name]
+    candidates = tuple(
+        _candidate(config, place, entry, route.reasoning) for place, entry in enumerate(route.chain)
+    )
+    wait = config.settings.retry.max_wait_s if route.max_wait_s is None else route.max_wait_s
+    return Plan(name, chosen_by, candidates, wait, route.trim)
+
+
+def _direct_plan(config: Config, reference: str, chosen_by: str) -> Plan:
+    provider, _, model = reference.partition("/")
+    if provider not in config.providers:
+        raise NoRoute(_why_no_provider(config, provider, reference))
+    if not model.strip():
+        raise NoRoute(f"{quoted(reference)} names no model after the slash.")
+    candidates = [_candidate(config, 0, ChainEntry(model=reference), "inherit")]
+    stays_local = _is_local(config, reference)
+    if default := config.settings.routes.get("default"):
+        for entry in default.chain:
+            if entry.model != reference and (not stays_local or _is_local(config, entry.model)):
+                candidates.append(_candidate(config, len(candidates), entry, default.reasoning))
+    return Plan(None, chosen_by, tuple(candidates), config.settings.retry.max_wait_s, trim=False)
+
+
+def _is_local(config: Config, reference: str) -> bool:
+    return config.providers[reference.partition("/")[0]].billing == "local"
+
+
+def _why_no_provider(config: Config, name: str, reference: str) -> str:
+    if listing := catalog().get(name):
+        return (
+            f"The provider {name} is not set up. Give the gateway its key in "
+            f"{' or '.join(listing.variables)}, or add [providers.{name}] to tallygate.toml."
+        )
+    problem = f"Unknown provider {quoted(name)} in {quoted(reference)}"
+    if close := nearest(name, [*catalog(), *config.providers], cutoff=0.8):
+        return f"{problem}; did you mean {quoted(close)}?"
+    if ours := [provider.name for provider in config.providers.values() if provider.configured]:
+        return f"{problem}. Put a provider first{suggestion(name, ours)}"
+    return f"{problem}. {HOW_TO_ADD_A_PROVIDER}"
+
+
+def _candidate(
+    config: Config, place: int, entry: ChainEntry, of_route: InheritedReasoning
+) -> Candidate:
+    name, _, model = entry.model.partition("/")
+    provider = config.providers[name]
+    keys: dict[str, Key] = {}
+    for key in provider.keys:
+        if entry.key in (None, key.number):
+            keys.setdefault(key.fingerprint, key)  # a key listed twice is no second chance
+    if entry.reasoning != "inherit":
+        reasoning, chooser = entry.reasoning, "candidate"
+    elif of_route != "inherit":
+        reasoning, chooser = of_route, "route"
+    else:
+        reasoning, chooser = config.settings.reasoning, "config"
+    return Candidate(
+        place=place,
+        model=model_at(config, provider, model),
+        keys=tuple(keys.values()),
+        pinned_key=entry.key,
+        reasoning=reasoning,
+        reasoning_chosen_by="client" if reasoning == "client" else chooser,
+    )

@@ -28,6 +28,7 @@ class Provider:
     headers: dict[str, str] = field(repr=False)
     max_concurrency: int | None
     rate_limit: RateLimit | None
+    configured: bool = True  # False: only its usual variable is set, or it needs no key
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +46,7 @@ class Model:
 
 @dataclass(frozen=True, eq=False)
 class Config:
-    settings: Settings = field(repr=False)
+    settings: Settings = field(repr=False)  # complete, with fingerprints in place of keys
     providers: dict[str, Provider]
     client_tokens: dict[str, str] = field(repr=False)  # by the client's name
     secrets: tuple[str, ...] = field(repr=False)  # every key, token and secret header

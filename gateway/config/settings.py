@@ -1,19 +1,37 @@
 """The shape of `tallygate.toml`."""
 
 from decimal import Decimal
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from gateway.protocols.quirks import Quirks
 from ledger.events import Billing
+
+TIERS = ("fable", "opus", "sonnet", "haiku")
 
 Reasoning = Literal["off", "client", "low", "medium", "high", "xhigh", "max"]
 InheritedReasoning = Literal[Reasoning, "inherit"]
 Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Duration = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Count = Annotated[int, Field(ge=1)]
-Money = Annotated[Decimal, Field(ge=0)]
+Money = Annotated[Decimal, Field(ge=0, le=10**12, decimal_places=18)]
+
+
+def stated(section: BaseModel) -> dict[str, Any]:
+    """The settings that were written down, as against left to their defaults."""
+    return {name: getattr(section, name) for name in section.model_fields_set}
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+def _chain(value: object) -> object:
+    entries = _listed(value)
+    if not isinstance(entries, list):
+        return value
+    return [{"model": entry.strip()} if isinstance(entry, str) else entry for entry in entries]
 
 
 class Section(BaseModel):
@@ -21,20 +39,20 @@ class Section(BaseModel):
 
 
 class Timeouts(Section):
-    connect_s: Duration = 10
-    first_token_s: Duration = 120
-    idle_s: Duration = 120
+    connect_s: Duration = 10.0
+    first_token_s: Duration = 120.0
+    idle_s: Duration = 120.0
 
 
 class RateLimit(Section):
     requests: Count
-    window_s: Duration = 60
+    window_s: Duration = 60.0
 
 
 class ProviderSettings(Section):
     protocol: str | None = None
     base_url: str | None = None
-    keys: list[str] | None = None
+    keys: Annotated[list[str] | None, BeforeValidator(_listed)] = None
     max_concurrency: Count | None = None
     rate_limit: RateLimit | None = None
     billing: Billing | None = None
@@ -50,7 +68,7 @@ class ChainEntry(Section):
 
 
 class RouteSettings(Section):
-    chain: list[ChainEntry]
+    chain: Annotated[list[ChainEntry], BeforeValidator(_chain)]
     reasoning: InheritedReasoning = "inherit"
     max_wait_s: Seconds | None = None
     trim: bool = False
@@ -87,13 +105,13 @@ class ClientSettings(Section):
 class Retry(Section):
     attempts: Count = 3
     backoff_s: Seconds = 0.5
-    wait_in_place_s: Seconds = 2
-    max_wait_s: Seconds = 30
+    wait_in_place_s: Seconds = 2.0
+    max_wait_s: Seconds = 30.0
 
 
 class Cooldown(Section):
-    base_s: Seconds = 5
-    max_s: Seconds = 300
+    base_s: Seconds = 5.0
+    max_s: Seconds = 300.0
     share_across_providers: bool = True
 
 

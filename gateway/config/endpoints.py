@@ -1,0 +1,179 @@
+"""Completes a provider's section from the catalog and the environment, and parts it from its
+secrets."""
+
+import base64
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from urllib.parse import unquote, urlsplit
+
+from gateway.config.credentials import clean_secret, fingerprint, read_secret, read_value
+from gateway.config.mistakes import ConfigError, place, quoted, suggestion
+from gateway.config.settings import ProviderSettings
+from gateway.protocols.registry import CODECS
+from gateway.providers.catalog import Listing, catalog
+
+HIDDEN = "(hidden)"
+HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
+SECRET_HEADER = re.compile(r"auth|key|token|secret|cookie|passw|credential|signature", re.I)
+FRAMING_HEADERS = {"content-length", "transfer-encoding", "connection"}
+CALL_PATH = re.compile(r"/(chat/completions|messages|responses)$")
+
+
+@dataclass(slots=True)
+class Access:
+    """What a provider is called with, and the ledger never sees."""
+
+    keys: list[str] = field(default_factory=list, repr=False)
+    headers: dict[str, str] = field(default_factory=dict, repr=False)
+    secrets: list[str] = field(default_factory=list, repr=False)
+
+
+def complete(
+    name: str, section: ProviderSettings, environ: Mapping[str, str]
+) -> tuple[ProviderSettings, Access]:
+    """The section comes back whole and safe to show, with fingerprints for keys."""
+    listing = catalog().get(name)
+    protocol = _protocol(name, section, listing)
+    keys = _keys(name, section, listing, environ)
+    access = Access(keys, secrets=list(keys))
+    url = _base_url(name, section, listing, protocol, environ)
+    url = _move_login_to_header(url, access)
+    _read_headers(name, section, environ, access)
+    if keys and (
+        taken := access.headers.keys() & map(str.lower, CODECS[protocol].credentials("k"))
+    ):
+        raise ConfigError(
+            f"{place('providers', name)}: its key is sent as the {min(taken)} header, which "
+            "`headers` or a login in base_url also sets; drop that, or set keys = []"
+        )
+    filled = {
+        "protocol": protocol,
+        "base_url": url,
+        "keys": [fingerprint(name, key) for key in keys],
+        "billing": section.billing or (listing.billing if listing else "metered"),
+        "headers": dict.fromkeys(access.headers, HIDDEN),
+    }
+    return section.model_copy(update=filled), access
+
+
+def check_protocol(name: str, protocol: str) -> str:
+    if protocol not in CODECS:
+        raise ConfigError(
+            f"{place('providers', name, 'protocol')}: unknown protocol {quoted(protocol)}"
+            + suggestion(protocol, CODECS)
+        )
+    return protocol
+
+
+def _protocol(name: str, section: ProviderSettings, listing: Listing | None) -> str:
+    if listing is None and (section.protocol is None or section.base_url is None):
+        guess = "" if section.protocol or section.base_url else suggestion(name, catalog())
+        raise ConfigError(
+            f"{place('providers', name)}: {quoted(name)} is not in the catalog, so it needs both "
+            f"protocol ({', '.join(CODECS)}) and base_url{guess}"
+        )
+    offered = list(listing.urls) if listing and not section.protocol else [section.protocol or ""]
+    return check_protocol(name, next((each for each in offered if each in CODECS), offered[0]))
+
+
+def _keys(
+    name: str, section: ProviderSettings, listing: Listing | None, environ: Mapping[str, str]
+) -> list[str]:
+    if section.keys is not None:
+        return [
+            read_secret(written, environ, place("providers", name, "keys", index))
+            for index, written in enumerate(section.keys)
+        ]
+    if listing is None:
+        return []
+    for variable in listing.variables:
+        if environ.get(variable, "").strip():
+            return [clean_secret(environ[variable], variable)]
+    if listing.needs_key:
+        raise ConfigError(
+            f"{name} has no key: set {listing.variables[0]}, or keys under [providers.{name}]"
+        )
+    return []
+
+
+def _base_url(
+    name: str,
+    section: ProviderSettings,
+    listing: Listing | None,
+    protocol: str,
+    environ: Mapping[str, str],
+) -> str:
+    where = place("providers", name, "base_url")
+    if section.base_url is not None:
+        url = read_value(section.base_url, environ, where)
+    elif listing and protocol in listing.urls:
+        url = listing.urls[protocol]
+    else:
+        raise ConfigError(f"{where}: is needed, since the catalog has no {protocol} URL for {name}")
+    url = _fill_template(url, environ, where).rstrip("/")
+    if fault := _url_fault(url):
+        raise ConfigError(f"{where}: {fault}")
+    return url
+
+
+def _fill_template(url: str, environ: Mapping[str, str], where: str) -> str:
+    parts = re.findall(r"\{(\w+)\}", url)
+    if missing := [part for part in parts if not environ.get(part, "").strip()]:
+        raise ConfigError(
+            f"{where}: has parts to fill in: set {' and '.join(missing)}, or write the URL in full"
+        )
+    for part in parts:
+        value = environ[part].strip().rstrip("/")
+        if not url.startswith(f"{{{part}}}"):
+            value = value.removeprefix("https://")  # Databricks keeps its host that way
+        url = url.replace(f"{{{part}}}", value)
+    return url
+
+
+def _url_fault(url: str) -> str | None:
+    """Never quotes the URL, which may hold a password."""
+    try:
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+            return 'should start with http:// or https:// and a host, as in "http://host:8000/v1"'
+        parts.hostname.encode("idna")
+    except ValueError:
+        return "has a bad host or port"
+    if re.search(r"[\s<>{}\\]", url) or not url.isprintable():
+        return "has a space, a bracket or another character that a URL cannot hold"
+    if "?" in url or "#" in url:
+        return "cannot have a query or a fragment; put a key in `keys`"
+    if call := CALL_PATH.search(parts.path):
+        return f"should end at the version, such as /v1: leave out {call[0]}"
+    return None
+
+
+def _move_login_to_header(url: str, access: Access) -> str:
+    parts = urlsplit(url)
+    if parts.username is None:
+        return url
+    user, password = unquote(parts.username), unquote(parts.password or "")
+    login = base64.b64encode(f"{user}:{password}".encode()).decode()
+    access.headers["authorization"] = f"Basic {login}"
+    access.secrets += [login, password or user]
+    return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+
+
+def _read_headers(
+    name: str, section: ProviderSettings, environ: Mapping[str, str], access: Access
+) -> None:
+    for header, written in section.headers.items():
+        if not HEADER_NAME.fullmatch(header):
+            where = place("providers", name, "headers")
+            raise ConfigError(f'{where}: has a bad header name; write {{ x-name = "value" }}')
+        where = place("providers", name, "headers", header)
+        if header.lower() in FRAMING_HEADERS:
+            raise ConfigError(f"{where}: the gateway sets this header itself")
+        value = read_value(written, environ, where)
+        if not re.fullmatch(r"[ -~]+", value):
+            raise ConfigError(f"{where}: is empty, or has a character that a header cannot carry")
+        access.headers[header.lower()] = value
+        if value != written.strip() or SECRET_HEADER.search(header):
+            # A provider may echo "Bearer abc" without its first word.
+            access.secrets += [value, value.split()[-1]]

@@ -1,0 +1,122 @@
+"""The folder that holds the config, the owner's token and the embedded Postgres."""
+
+import contextlib
+import io
+import os
+import secrets
+import stat
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from dotenv import dotenv_values
+from platformdirs import user_data_path
+
+from gateway.config.credentials import clean_secret
+from gateway.config.mistakes import ConfigError
+
+MAX_FILE_BYTES = 4 << 20
+
+
+@dataclass(frozen=True)
+class Home:
+    path: Path
+    environ: Mapping[str, str] = field(repr=False)
+
+    @classmethod
+    def locate(cls) -> "Home":
+        """Reads `.env` afresh, and creates the home if the ledger is to live in it."""
+        named = os.environ.get("TALLYGATE_HOME")
+        path = Path(named).expanduser().absolute() if named else _default_path()
+        saved = dotenv_values(stream=io.StringIO(read_text(path / ".env") or ""))
+        # An empty variable counts as unset: Compose and CI pass on missing ones that way.
+        pairs = [*saved.items(), *os.environ.items()]
+        home = cls(path, {name: value for name, value in pairs if value})
+        if home.database_url is None:
+            home.create()
+        return home
+
+    @property
+    def config_file(self) -> Path:
+        return self.path / "tallygate.toml"
+
+    @property
+    def env_file(self) -> Path:
+        return self.path / ".env"
+
+    @property
+    def token_file(self) -> Path:
+        return self.path / "token"
+
+    @property
+    def database_url(self) -> str | None:
+        """None selects the embedded Postgres."""
+        return self.environ.get("TALLYGATE_DATABASE_URL", "").strip() or None
+
+    def create(self) -> Path:
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise self._unwritable(error) from error
+        if _is_root():
+            # Postgres runs as `nobody`, who must pass through the home but read no key in it.
+            for file in (self.config_file, self.env_file):
+                _change_mode(file, remove=0o077)
+            _change_mode(self.path, add=0o011)
+        return self.path
+
+    def owner_token(self) -> str:
+        if given := self.environ.get("TALLYGATE_TOKEN"):
+            return clean_secret(given, "TALLYGATE_TOKEN")
+        if read_text(self.token_file) is None:
+            self._generate_token()
+        return clean_secret(read_text(self.token_file) or "", str(self.token_file))
+
+    def _generate_token(self) -> None:
+        # A link appears whole or not at all, and fails if another command was first.
+        try:
+            with tempfile.NamedTemporaryFile("w", dir=self.create(), prefix=".token-") as draft:
+                draft.write(f"tg-{secrets.token_urlsafe(32)}\n")
+                draft.flush()
+                os.fsync(draft.fileno())
+                with contextlib.suppress(FileExistsError):
+                    os.link(draft.name, self.token_file)
+        except OSError as error:
+            raise self._unwritable(error) from error
+
+    def _unwritable(self, error: OSError) -> ConfigError:
+        return ConfigError(
+            f"cannot write to {self.path}: {error.strerror}; set TALLYGATE_HOME to a folder of yours"
+        )
+
+
+def read_text(file: Path) -> str | None:
+    """None if there is no such file."""
+    try:
+        if file.stat().st_size > MAX_FILE_BYTES:
+            raise ConfigError(f"{file}: larger than {MAX_FILE_BYTES >> 20} MiB")
+        return file.read_text("utf-8-sig")
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise ConfigError(f"cannot read {file}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ConfigError(f"{file}: line {line} is not UTF-8; save the file as UTF-8") from None
+
+
+def _is_root() -> bool:
+    return hasattr(os, "geteuid") and os.geteuid() == 0
+
+
+def _default_path() -> Path:
+    # Postgres, as `nobody`, cannot reach a folder under root's own.
+    return Path("/var/lib/tallygate") if _is_root() else user_data_path("tallygate", False)
+
+
+def _change_mode(path: Path, add: int = 0, remove: int = 0) -> None:
+    with contextlib.suppress(OSError):  # missing, or mounted read-only
+        mode = stat.S_IMODE(path.stat().st_mode)
+        if (wanted := (mode | add) & ~remove) != mode:
+            path.chmod(wanted)

@@ -1,0 +1,184 @@
+"""Builds a `Config` from a home, from TOML text, or from another config's public form."""
+
+import contextlib
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from gateway.config.credentials import fingerprint, read_secret
+from gateway.config.endpoints import HIDDEN, Access, check_protocol, complete
+from gateway.config.home import Home, read_text
+from gateway.config.mistakes import ConfigError, place
+from gateway.config.references import (
+    check_key_numbers,
+    check_model,
+    check_references,
+    providers_in_use,
+)
+from gateway.config.resolved import Config, Key, Provider
+from gateway.config.settings import (
+    TIERS,
+    ChainEntry,
+    ClientSettings,
+    ProviderSettings,
+    RouteSettings,
+    Settings,
+    stated,
+)
+from gateway.config.shape import parse_toml, validate
+from gateway.protocols.quirks import Quirks
+from gateway.providers.catalog import catalog, provider_quirks
+
+__all__ = ["ConfigError", "config_from_public", "load_config", "parse_config"]
+
+AVAILABLE = "available_providers"  # in the public form: those that the user never named
+
+
+def load_config(home: Home) -> Config:
+    text = read_text(home.config_file)
+    owner_token = home.owner_token()
+    with _naming(None if text is None else str(home.config_file)):
+        return _resolve(validate(parse_toml(text or "")), home.environ, owner_token)
+
+
+def parse_config(text: str, environ: Mapping[str, str]) -> Config:
+    with _naming("tallygate.toml" if text else None):
+        return _resolve(validate(parse_toml(text)), environ, None)
+
+
+def config_from_public(public: Mapping[str, Any]) -> Config:
+    """Routes and prices as the original did, with no secrets. `public` need not be trusted."""
+    with _naming("the recorded config"):
+        if not isinstance(public, Mapping):
+            raise ConfigError("should be a table")
+        settings = validate({name: value for name, value in public.items() if name != AVAILABLE})
+        available = public.get(AVAILABLE, [])
+        if not isinstance(available, list) or not all(isinstance(n, str) for n in available):
+            raise ConfigError(f"{AVAILABLE}: should be a list of names")
+        check_references(settings)
+        for name in providers_in_use(settings):
+            if name not in settings.providers:
+                raise ConfigError(f"{place('providers', name)}: is missing")
+        return _assemble(settings, available, {}, {}, None)
+
+
+@contextlib.contextmanager
+def _naming(source: str | None) -> Iterator[None]:
+    try:
+        yield
+    except ConfigError as mistake:
+        raise ConfigError(f"{source}: {mistake}" if source else str(mistake)) from None
+
+
+def _resolve(settings: Settings, environ: Mapping[str, str], owner_token: str | None) -> Config:
+    if not settings.routes and settings.default_provider is None:
+        settings = settings.model_copy(update={"routes": _routes_from(environ, settings)})
+    check_references(settings)
+    sections: dict[str, ProviderSettings] = {}
+    access: dict[str, Access] = {}
+    unwritten = ProviderSettings()
+    for name in dict.fromkeys([*settings.providers, *providers_in_use(settings)]):
+        section = settings.providers.get(name, unwritten)
+        sections[name], access[name] = complete(name, section, environ)
+    available = []
+    for name in catalog():
+        # A stray variable for a provider that nobody asked for must not stop the start.
+        with contextlib.suppress(ConfigError):
+            if name not in sections:
+                sections[name], access[name] = complete(name, unwritten, environ)
+                available.append(name)
+    tokens = _client_tokens(settings, environ, owner_token)
+    clients = dict.fromkeys(tokens, ClientSettings(token=HIDDEN))
+    settings = settings.model_copy(update={"providers": sections, "clients": clients})
+    return _assemble(settings, available, access, tokens, owner_token)
+
+
+def _routes_from(environ: Mapping[str, str], settings: Settings) -> dict[str, RouteSettings]:
+    def models(variable: str) -> list[str]:
+        named = [part.strip() for part in environ.get(variable, "").split(",") if part.strip()]
+        for model in named:
+            check_model(settings, model, variable)
+        return named
+
+    fallbacks = models("MODEL_FALLBACKS")
+    firsts = {"default": models("MODEL") or fallbacks}
+    firsts |= {tier: models(f"MODEL_{tier.upper()}") for tier in TIERS}
+    return {
+        route: RouteSettings(chain=[ChainEntry(model=m) for m in dict.fromkeys(first + fallbacks)])
+        for route, first in firsts.items()
+        if first
+    }
+
+
+def _client_tokens(
+    settings: Settings, environ: Mapping[str, str], owner_token: str | None
+) -> dict[str, str]:
+    tokens = {}
+    holders = {owner_token: "the owner's token"}
+    for name, client in settings.clients.items():
+        where = place("clients", name, "token")
+        token = tokens[name] = read_secret(client.token, environ, where)
+        if token in holders:
+            raise ConfigError(f"{where}: is the same as {holders[token]}; each needs its own")
+        holders[token] = where
+    return tokens
+
+
+def _assemble(
+    settings: Settings,
+    available: list[str],
+    access: Mapping[str, Access],
+    tokens: dict[str, str],
+    owner_token: str | None,
+) -> Config:
+    """`settings` is complete by now, and holds no secret."""
+    check_key_numbers(settings)
+    providers = {
+        name: _provider(name, settings, access.get(name), configured=name not in available)
+        for name in settings.providers
+    }
+    secrets = {secret for each in access.values() for secret in each.secrets}
+    secrets |= {*tokens.values(), owner_token or ""}
+    public = _public(settings, available)
+    return Config(
+        settings=settings,
+        providers=providers,
+        client_tokens=tokens,
+        # Longest first, so that hiding one cannot leave the rest of another behind.
+        secrets=tuple(sorted(secrets - {""}, key=lambda secret: (-len(secret), secret))),
+        public=public,
+        digest=hashlib.sha256(json.dumps(public, sort_keys=True).encode()).hexdigest()[:16],
+    )
+
+
+def _provider(name: str, settings: Settings, access: Access | None, configured: bool) -> Provider:
+    section = settings.providers[name]
+    if not (section.protocol and section.base_url and section.billing):
+        raise ConfigError(f"{place('providers', name)}: needs protocol, base_url and billing")
+    keys = tuple(
+        Key(index + 1, mark, access.keys[index] if access else "")
+        for index, mark in enumerate(section.keys or ())
+    )
+    return Provider(
+        name=name,
+        protocol=check_protocol(name, section.protocol),
+        base_url=section.base_url,
+        keys=keys or (Key(None, fingerprint(name, ""), ""),),
+        billing=section.billing,
+        timeouts=settings.timeouts.model_copy(update=stated(section.timeouts)),
+        quirks=Quirks(**provider_quirks(name, section.protocol) | stated(section.quirks)),
+        headers=access.headers if access else {},
+        max_concurrency=section.max_concurrency,
+        rate_limit=section.rate_limit,
+        configured=configured,
+    )
+
+
+def _public(settings: Settings, available: list[str]) -> dict[str, Any]:
+    # Defaults are written out, so that a recording outlives a change to them; but not in
+    # providers and models, where a setting that is left out inherits.
+    inheriting = settings.model_dump(
+        mode="json", include={"providers", "models"}, exclude_unset=True
+    )
+    return settings.model_dump(mode="json") | inheriting | {AVAILABLE: sorted(available)}
