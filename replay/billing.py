@@ -1,9 +1,13 @@
 """What usage costs."""
 
 from dataclasses import dataclass
+from datetime import datetime
 from decimal import Decimal
 
-from ledger.events import Billing, Prices
+from ledger.events import Billing, Prices, Tokens
+from replay import price_list
+
+MILLION = Decimal(1_000_000)
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,3 +35,62 @@ class Tariff:
 class Charge:
     cost_usd: Decimal | None  # None: no price is known
     prices: Prices | None
+
+
+def warm_up() -> None:
+    """Loads the price list now, so that no request waits for it."""
+    price_list.providers()
+
+
+def is_priced(tariff: Tariff, at: datetime) -> bool:
+    return tariff.billing != "metered" or _prices(tariff, Tokens(), at) is not None
+
+
+def charge(tariff: Tariff, tokens: Tokens, at: datetime) -> Charge:
+    """The cost of one attempt, with the rate of each thing that it used."""
+    if tariff.billing != "metered" or not (tokens.total or tokens.web_searches):
+        return Charge(Decimal(0), None)
+    prices = _prices(tariff, tokens, at)
+    if prices is None:
+        return Charge(None, None)
+    source, rates = prices
+    long_writes = min(tokens.cache_write_1h, tokens.cache_write)
+    # In millionths of what each rate is quoted for: a million tokens, or a thousand uses.
+    amounts = {
+        "input": tokens.input,
+        "cache_read": tokens.cache_read,
+        "cache_write": tokens.cache_write - long_writes,
+        "cache_write_1h": long_writes,
+        "output": tokens.output,
+        "web_searches": tokens.web_searches * 1000,
+        "requests": 1000,
+    }
+    used = {name: rates[name] for name, amount in amounts.items() if amount and name in rates}
+    cost = sum(rate * amounts[name] for name, rate in used.items()) / MILLION
+    return Charge(cost, Prices(source=source, rates=used))
+
+
+def _prices(tariff: Tariff, tokens: Tokens, at: datetime) -> tuple[str, dict[str, Decimal]] | None:
+    own = tariff.rates
+    source, rates = "config", {}
+    # A user's own rates cover tokens only, so a search still takes its price from the list.
+    if own is None or tokens.web_searches:
+        listing = price_list.find_listing(tariff.provider, tariff.base_url, tariff.model)
+        if listing is not None:
+            source, rates = listing.source, listing.rates(tokens.total - tokens.output, at)
+    if own is not None:
+        source = "config"
+        rates.pop("requests", None)
+        rates.update(
+            input=own.input,
+            output=own.output,
+            cache_read=own.cache_read,
+            cache_write=own.cache_write,
+            cache_write_1h=own.cache_write,
+        )
+    if "input" not in rates or "output" not in rates:
+        return None
+    rates.setdefault("cache_read", rates["input"])
+    rates.setdefault("cache_write", rates["input"])
+    rates.setdefault("cache_write_1h", rates["cache_write"])
+    return source, rates

@@ -1,0 +1,303 @@
+"""What providers' codes and wordings mean. The first sign that fits wins; the status comes last.
+
+Wordings are matched against `Complaint.text`: lower case, without quotation marks, and short.
+Every gap in them is bounded.
+"""
+
+import re
+from collections.abc import Container
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from gateway.failures.complaint import Complaint
+from ledger.events import Kind
+
+
+@dataclass(frozen=True, slots=True)
+class Meaning:
+    kind: Kind
+    retryable: bool = False
+    limit: Literal["pace", "daily", "credit", "size"] | None = None
+
+
+INVALID = Meaning("invalid_request")
+OVERFLOW = Meaning("context_window_exceeded")
+BAD_KEY = Meaning("authentication")
+FORBIDDEN = Meaning("permission")
+PACE = Meaning("rate_limit", True, "pace")
+DAILY = Meaning("rate_limit", True, "daily")
+CREDIT = Meaning("rate_limit", True, "credit")
+SIZE = Meaning("rate_limit", True, "size")
+OVERLOADED = Meaning("overloaded", True)
+TIMEOUT = Meaning("timeout", True)
+TRANSIENT = Meaning("upstream", True)
+BROKEN = Meaning("upstream")
+MISSING = Meaning("unavailable")
+INCOMPATIBLE = Meaning("incompatible")
+
+# Under these statuses a loose word is more likely part of the request than a verdict.
+REQUEST_FAULTS = (400, 422)
+
+
+@dataclass(frozen=True)
+class Sign:
+    meaning: Meaning
+    words: tuple[str, ...] = ()
+    codes: str = ""  # matches a whole code, in any case
+    unless: Container[int | None] = ()  # statuses under which the sign is not believed
+
+    @cached_property
+    def _wording(self) -> re.Pattern[str]:
+        return re.compile("|".join(self.words))
+
+    def fits(self, complaint: Complaint) -> bool:
+        if complaint.status in self.unless:
+            return False
+        if self.codes and any(re.fullmatch(self.codes, c.lower()) for c in complaint.codes):
+            return True
+        return bool(self.words and self._wording.search(complaint.text))
+
+
+OUTPUT_LIMIT = r"(?:max_?(?:completion_|output_?|new_)?tokens|maximum tokens you requested)"
+UNSUPPORTED = (
+    r"(?:(?:not|n't) (?:currently |yet )?(?:be )?(?:support|enabled|accept)"
+    r"|unsupported|only supported)"
+)
+STALE_SIGNATURE = (
+    r"invalid (?:signature|data) in (?:redacted_)?thinking",
+    r"thinking\.signature: field required",
+    r"thinking.{0,60}blocks.{0,60}cannot be modified",
+    r"(?:corrupted|invalid|missing an?) thought.?signature",
+    r"thought.?signature.{0,20}(?:not valid|invalid)",
+    r"encrypted.content.{0,120}(?:could not be|invalid)",
+    r"(?:invalid|could not decrypt).{0,20}encrypted.content",
+    r"item with id rs_\S{1,120} not found",
+    r"item rs_\S{1,120} of type reasoning was provided without",
+)
+OUTPUT_TOO_HIGH = (
+    rf"{OUTPUT_LIMIT}: \d+ > (\d+), which is the maximum",
+    rf"{OUTPUT_LIMIT}.{{0,60}}supports at most (\d+)",
+    rf"{OUTPUT_LIMIT}.{{0,30}}(?:should be|is|范围) ?\[1, ?(\d+)\]",
+    rf"(?<!\+ ){OUTPUT_LIMIT}[^+]{{0,80}}?(?:less than or equal to|<=|at most|not exceed"
+    r"|(?:not be|cannot be) (?:greater|larger) than|between 1 and|model limit of"
+    r"|exceeds (?:the )?(?:model's )?(?:maximum|limit)(?: output tokens| allowed| of)?) \(?(\d+)",
+    rf"{OUTPUT_LIMIT}.{{0,80}}to (?P<exclusive>\d+) \(exclusive\)",
+)
+_PER_MINUTE = r"(?:per.min|per.second|\b[tr]pm\b|\b[io]tpm\b|\b[rq]ps\b)"
+_ALLOWANCE = r"(?:credits?|balance|funds|budget)"
+
+SIGNS = (
+    # A fault in the conversation's history, whatever the status suggests.
+    Sign(
+        INVALID,
+        (*STALE_SIGNATURE, r"(?:item|previous response|file) with id.{0,120}not found"),
+        "invalid_encrypted_content|previous_response_not_found",
+    ),
+    # Limits on the account come before overflow: they too speak of tokens and size.
+    Sign(SIZE, (rf"(?:request|prompt) (?:is )?too large.{{0,200}}{_PER_MINUTE}",)),
+    Sign(
+        DAILY,
+        (
+            r"(?:limit|quota|exceed).{0,200}(?:per.?day|\b[tr]pd\b|per 86400s)",
+            r"(?:per.day|daily|today's).{0,40}(?:limit|quota|allocation|allowance|\bcap\b)",
+            r"(?:每日|今日|当日).{0,20}(?:上限|限额|用完)",
+        ),
+        r".*perday.*|daily_?limit_?exceeded|1304",
+    ),
+    # Google and Alibaba word a limit per minute as OpenAI words an empty account.
+    Sign(
+        PACE,
+        (
+            rf"(?:limit|quota|exceed).{{0,200}}{_PER_MINUTE}",
+            r"(?<!free )allocated quota exceeded",
+            r"exceeded your current quota.{0,200}(?:rate-limits|token-limit)",
+        ),
+        r".*perminute.*",
+    ),
+    Sign(
+        CREDIT,
+        (
+            rf"(?:insufficient|not enough|out of|no remaining|requires more) (?:\w+ )?{_ALLOWANCE}",
+            rf"\b{_ALLOWANCE}\b.{{0,30}}(?:too low|insufficient|not enough|exhausted|depleted)",
+            rf"(?:exhausted|depleted|used (?:up|all)|exceeded).{{0,40}}\b{_ALLOWANCE}\b",
+            r"(?:n't|not) have (?:any|enough|sufficient) (?:credits|balance|funds|quota)",
+            r"budget has been exceeded|insufficient.(?:user.)?quota|positive balance",
+            r"(?:spend(?:ing)?|credit|billing|hard|monthly|weekly|key|usage) (?:limit|cap)s?"
+            r".{0,30}(?:reached|exceeded|exhausted)",
+            r"(?:reached|exceeded|hit).{0,40}(?:spend(?:ing)?|credit|monthly|weekly|usage) "
+            r"(?:limit|cap|quota)",
+            r"free (?:tier|trial|quota|allocated quota).{0,40}(?:exhausted|expired|ended|exceeded)",
+            r"(?:plan|subscription|package) (?:has )?expired|out of extra usage",
+            r"payment required|in arrears|overdue (?:balance|payment|invoice)|please recharge",
+            r"account is not active.{0,40}billing|account is in good standing",
+            r"余额不足|欠费|额度不足|额度已用[尽完]|使用上限",
+        ),
+        "insufficient_(?:user_)?(?:quota|balance|credits?|funds)|billing_(?:error|not_active)"
+        r"|billing_hard_limit_reached|usage_limit_reached|usage_not_included|payment_required"
+        r"|exceeded_current_quota_error|arrearage|allocationquota\.freetieronly|budget_exceeded"
+        r"|accountoverdueerror|credit_limit|1008|1113|1308|1309|1310",
+    ),
+    # Capacity is often sent as 429, and no other key would help.
+    Sign(
+        OVERLOADED,
+        (
+            r"(?:model|server|service|engine|system|provider|api)s? (?:is |are )?"
+            r"(?:currently |temporarily |too )?(?:overloaded|busy|at capacity|over capacity)",
+            r"(?:temporarily|currently) overloaded|^overloaded|no capacity available",
+            r"experiencing (?:\w+ )?(?:high|heavy) (?:demand|traffic|load)",
+            r"(?:tier|server|model) capacity exceeded|(?:insufficient|out of) capacity",
+            r"degraded function|function.{0,60}is degraded|no slots? available",
+            r"^loading model|model.{0,80}is (?:currently |still )?(?:loading|warming up)",
+            r"负载已饱和|服务繁忙|系统繁忙|访问量过大",
+        ),
+        "overloaded(?:_error)?|server_is_overloaded|engine_overloaded(?:_error)?|slow_down"
+        "|(?:service_tier_)?capacity_exceeded|model_capacity_exhausted|queue_exceeded"
+        "|serveroverloaded|modelnotreadyexception|insufficient_system_resource|1305",
+    ),
+    # An output cap may name the context window, yet compacting would not help.
+    Sign(INCOMPATIBLE, OUTPUT_TOO_HIGH),
+    Sign(
+        OVERFLOW,
+        (
+            r"(?:prompt|input|conversation|context|request|messages?)(?: length)? (?:is |was |are )?"
+            r"too (?:long|large|big)",
+            r"(?:exceed|longer than|greater than|larger than|beyond|over the).{0,60}"
+            r"(?:context.(?:window|length|size|limit)|max(?:imum)?.(?:model|seq|sequence).len)",
+            r"context.(?:window|length|size|limit).{0,30}(?:exceed|is only|is full)",
+            r"max(?:imum)? (?:context|prompt|input) (?:length|size|tokens) (?:is|of)",
+            r"(?:input|prompt|message)s?.{0,50}exceed.{0,40}(?:maximum|limit|allowed|\bmax\b)"
+            r".{0,30}(?:tokens|length)",
+            r"(?:input|prompt) (?:tokens?|length).{0,30}exceed|prompt exceeds max",
+            r"exceeded (?:the )?(?:model|max\w*) (?:token limit|context)|token limit exceeded",
+            r"too large for model with|too many (?:input|prompt) tokens|too many tokens: ",
+            r"reduce the length of the (?:messages|prompt|input)|range of input length",
+            r"tokens \+ max_new_tokens must be|inputs must have less than \d+ tokens",
+            r"must be less than max_seq_len|context (?:the )?overflow|total message size \d+ exceeds",
+            r"prompt is \d+ tokens but|payload size exceeds|total text bytes",
+            rf"{OUTPUT_LIMIT} must be at least 1, got -\d",
+            r"(?:输入|上下文|prompt).{0,12}(?:超长|过长|超过|超出)",
+        ),
+        "(?:model_)?context_(?:length|window)_exceeded|exceed_context_size_error|request_too_large"
+        "|(?:model_)?max_prompt_tokens_exceeded|tokens_limit_reached|prompt_too_long|1261",
+        unless=(429,),
+    ),
+    Sign(
+        BAD_KEY,
+        (
+            r"(?:invalid|incorrect|wrong|missing|expired|revoked|no) (?:x-)?api.?(?:key|token)",
+            r"api.?(?:key|token).{0,50}(?:not valid|invalid|incorrect|expired|revoked|leaked"
+            r"|not found|disabled|suspended|missing)",
+            r"(?:invalid|expired|bad) (?:bearer token|access token|credentials|authentication)",
+            r"(?:access|oauth|auth\w*|security) token.{0,40}(?:expired|revoked|invalid)",
+            r"authentication fail|authorization failed|unregistered callers|login fail",
+            r"令牌.{0,6}(?:无效|过期)|无效的令牌|身份验证失败",
+        ),
+        "api_key_(?:invalid|expired)|invalid_?api_?key|authentication_error|unauthenticated"
+        "|invalid_authentication(?:_error)?|token_expired|account_deactivated",
+    ),
+    Sign(
+        FORBIDDEN,
+        (
+            r"(?:location|country|region|territory).{0,30}not supported",
+            r"not available in your (?:country|region)|unsupported countr",
+            r"organization (?:must be verified|has been (?:disabled|restricted))",
+            r"requires terms acceptance|matching your data policy",
+            r"(?:n't|not) have access to (?:the |this )?model",
+        ),
+        "unsupported_country_region_territory|failed_precondition|model_terms_required"
+        "|permission_(?:error|denied)|accessdeniedexception",
+        unless=(401,),
+    ),
+    # A generation that went wrong: asking again often works.
+    Sign(
+        TRANSIENT,
+        codes="malformed_function_call|unexpected_tool_call|tool_use_failed|output_parse_failed"
+        "|json_validate_failed",
+    ),
+    Sign(
+        MISSING,
+        (
+            r"model\b.{0,120}(?:does not exist|not exist|not found|decommissioned|been deprecated"
+            r"|retired|discontinued|no longer (?:available|supported)|end of (?:its )?life)",
+            r"(?:unknown|invalid|unsupported|no such|non-serverless) model\b(?! (?:turn|output))",
+            r"has been decommissioned|not a valid model|model identifier is invalid",
+            r"(?:requested|the) model is not supported(?:\.|$| by)|no models? loaded",
+            r"no endpoints found for|not found for account|deployment.{0,40}does not exist",
+            r"模型不存在|无可用渠道",
+        ),
+        "model_(?:not_found|decommissioned|not_available|not_supported|deprecated)|unknown_model"
+        "|invalid_model|deploymentnotfound|1211",
+        unless=(429,),
+    ),
+    Sign(
+        INCOMPATIBLE,
+        (
+            r"no endpoints found that (?:support|can handle)",
+            r"(?:does not|doesn't|do not|cannot) support|not supported|only supported|is unsupported",
+            r"(?:unsupported|unknown|unrecognized|unexpected) (?:request |keyword )?"
+            r"(?:parameter|argument|field|key|value|content)",
+            r"unknown name.{0,300}cannot find field|unknown variant|extra inputs are not permitted",
+            r"is not enabled for|not a multimodal model|is deprecated for this model",
+            r"cannot both be specified|tool choice requires --enable|requires --jinja",
+            r"invalid schema for|schema must have type|function_declarations\[",
+            r"reasoning_content.{0,60}(?:must be passed back|is missing)|missing reasoning_content",
+            r"must end with a user|last (?:message|role).{0,30}user|prefill is incompatible",
+            r"roles must alternate|content must be a string|at most 0 image",
+        ),
+        "unsupported_(?:parameter|value)|unknown_parameter|invalid_function_parameters",
+        unless=(401, 403, 405, 415, 429, 505),
+    ),
+    Sign(PACE, codes="resource_exhausted"),
+    Sign(CREDIT, (r"exceeded your current quota",)),
+    Sign(
+        PACE,
+        (r"rate.?limit(?:ed| (?:is |was |has been )?(?:reached|exceeded))|too many requests",),
+        r"rate_?limit(?:_error|_exceeded|exceeded|ed|_reached_error)?"
+        r"|too_many_requests(?:_error)?|throttling.*|1002|1302|1303",
+    ),
+    Sign(
+        PACE,
+        (r"rate.?limit|quota|throttl|concurren|too many tokens|resource.{0,12}exhausted",),
+        unless=(*REQUEST_FAULTS, 401, 402, 404, 413),
+    ),
+    Sign(
+        OVERLOADED,
+        (r"overloaded|capacity|high demand",),
+        unless=(*REQUEST_FAULTS, 401, 402, 403, 404),
+    ),
+    Sign(
+        TIMEOUT,
+        (r"timed.out|time.?out|deadline (?:exceeded|expired)",),
+        "(?:request_|gateway_|stream_)?timeout(?:_error)?|deadline_exceeded|modeltimeoutexception",
+        unless=range(400, 500),
+    ),
+)
+
+BY_STATUS = {
+    401: BAD_KEY,
+    402: CREDIT,
+    403: FORBIDDEN,
+    404: MISSING,
+    405: MISSING,
+    407: MISSING,
+    408: TIMEOUT,
+    409: TRANSIENT,
+    410: MISSING,
+    413: OVERFLOW,
+    421: TRANSIENT,
+    423: FORBIDDEN,
+    424: TRANSIENT,
+    425: TRANSIENT,
+    426: MISSING,
+    429: PACE,
+    451: FORBIDDEN,
+    498: OVERLOADED,  # Groq's flex tier
+    499: TRANSIENT,
+    501: BROKEN,
+    504: TIMEOUT,
+    505: BROKEN,
+    522: TIMEOUT,
+    524: TIMEOUT,
+    529: OVERLOADED,
+}

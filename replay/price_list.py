@@ -1,0 +1,97 @@
+"""Finds a model in genai-prices, more strictly than its own lookup does."""
+
+import re
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo, Provider
+
+# Our catalog's ids, where the list knows the provider by another.
+LISTED_AS = {
+    "amazon-bedrock": "aws",
+    "amazon-bedrock-iam": "aws",
+    "azure-anthropic": "azure",
+    "cloudflare-workers-ai": "cloudflare",
+    "codestral": "mistral",
+    "fireworks-ai": "fireworks",
+    "google-vertex": "google",
+    "minimax-cn": "minimax",
+    "moonshotai-cn": "moonshotai",
+    "novita-ai": "novita",
+    "perplexity-agent": "perplexity",
+    "togetherai": "together",
+    "xai": "x-ai",
+}
+RATE_NAMES = {
+    "input_mtok": "input",
+    "cache_read_mtok": "cache_read",
+    "cache_write_mtok": "cache_write",
+    "cache_write_1h_mtok": "cache_write_1h",
+    "output_mtok": "output",
+    "web_searches_kcount": "web_searches",
+    "requests_kcount": "requests",
+}
+_SEPARATOR = re.compile(r"[-_.:@/]")
+_RELEASE_WORD = re.compile(r"\d{2,}|0|v\d+|latest|preview|exp|beta|")
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    source: str
+    model: "ModelInfo | None"  # None: free by its name
+
+    def rates(self, prompt_tokens: int, at: datetime) -> dict[str, Decimal]:
+        """A long prompt moves every token of the call to its tier."""
+        if self.model is None:
+            return {"input": Decimal(0), "output": Decimal(0)}
+        rates = {}
+        for key, price in vars(self.model.get_prices(at)).items():
+            if key not in RATE_NAMES or price is None:
+                continue
+            if not isinstance(price, Decimal):
+                reached = [tier.price for tier in price.tiers if prompt_tokens > tier.start]
+                price = reached[-1] if reached else price.base
+            rates[RATE_NAMES[key]] = price
+        return rates
+
+
+def providers() -> "list[Provider]":
+    from genai_prices.data_snapshot import get_snapshot  # 150 ms that readers need not pay
+
+    return get_snapshot().providers
+
+
+@lru_cache(maxsize=4096)
+def find_listing(provider_id: str, base_url: str, model: str) -> Listing | None:
+    provider = _find_provider(provider_id, base_url)
+    if provider is None:
+        return None
+    name = model.lower()
+    if provider.id == "openrouter" and name.endswith(":free"):
+        return Listing("openrouter:free", None)
+    entry = provider.find_model(name, all_providers=providers())
+    if entry is None or not _is_same_model(entry, name):
+        return None
+    return Listing(f"genai-prices:{provider.id}/{entry.id}", entry)
+
+
+def _find_provider(provider_id: str, base_url: str) -> "Provider | None":
+    at_address = (p for p in providers() if re.match(p.api_pattern, base_url))
+    by_name = (p for p in providers() if p.id == LISTED_AS.get(provider_id, provider_id))
+    return next(at_address, None) or next(by_name, None)
+
+
+def _is_same_model(entry: "ModelInfo", name: str) -> bool:
+    """Many entries match any ending. A date keeps the price; `:free` or `-fast` may not."""
+    if not entry.is_match(f"{name}-unlisted"):
+        return True
+    cuts = (separator.start() for separator in _SEPARATOR.finditer(name))
+    stem = next((cut for cut in cuts if entry.is_match(name[:cut])), len(name))
+    own_words = _SEPARATOR.split(entry.id.lower())
+    return all(
+        word in own_words or _RELEASE_WORD.fullmatch(word) for word in _SEPARATOR.split(name[stem:])
+    )
