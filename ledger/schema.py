@@ -1,0 +1,176 @@
+"""The tables, for queries. `migrations/` creates them, and the functions that write to them."""
+
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Date,
+    DateTime,
+    Identity,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Numeric,
+    SmallInteger,
+    Table,
+    Text,
+    Uuid,
+    text,
+)
+from sqlalchemy.dialects.postgresql import ARRAY, JSONB
+from sqlalchemy.types import UserDefinedType
+
+
+class TransactionId(UserDefinedType[int]):
+    cache_ok = True
+
+    def get_col_spec(self, **_: Any) -> str:
+        return "xid8"
+
+
+Id = Uuid(as_uuid=False)
+Moment = DateTime(timezone=True)
+metadata = MetaData()
+
+
+def _counters(*names: str) -> list[Column[int]]:
+    return [Column(name, BigInteger, nullable=False, server_default="0") for name in names]
+
+
+_BUCKETS = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens")
+
+events = Table(
+    "events",
+    metadata,
+    Column("position", BigInteger, Identity(), nullable=False),
+    Column("xid", TransactionId, nullable=False),
+    Column("writer", BigInteger, nullable=False),
+    Column("at", Moment, nullable=False),
+    Column("stream", Id, primary_key=True),
+    Column("sequence", Integer, primary_key=True),
+    Column("version", SmallInteger, nullable=False),
+    Column("type", Text, nullable=False),
+    Column("task", Text),
+    Column("session", Text),
+    Column("content_digest", LargeBinary),  # NULL: no content was stored
+    Column("data", JSONB, nullable=False),  # less its content, and fields at their default
+    Index("events_position", "position", unique=True),
+    Index("events_xid", "xid"),
+    Index(
+        "events_config",
+        text("(data ->> 'digest')"),
+        "position",
+        postgresql_where=text("type = 'config_loaded'"),
+    ),
+)
+
+contents = Table(
+    "contents",
+    metadata,
+    Column("position", BigInteger, primary_key=True, autoincrement=False),
+    Column("body", LargeBinary),  # small content, compressed
+    Column("manifest", LargeBinary),  # large content: its chunks' digests, end to end
+)
+
+chunks = Table(
+    "chunks",
+    metadata,
+    Column("digest", LargeBinary, primary_key=True),
+    Column("body", LargeBinary, nullable=False),
+)
+
+operations = Table(
+    "operations",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("writer", BigInteger, nullable=False),
+    Column("opened_at", Moment, nullable=False),
+    Column("closed_at", Moment),
+    Column("task", Text),
+    Column("session", Text),
+    Column("client", Text, nullable=False),
+    Column("protocol", Text, nullable=False),
+    Column("requested_model", Text, nullable=False),
+    Column("agent", Text),
+    Column("parent_session", Text),
+    Column("request_digest", Text, nullable=False),
+    Column("outcome", Text),  # NULL while open
+    Column("kind", Text),
+    Column("attempts", Integer, nullable=False, server_default="0"),  # set when it closes
+    Column("rescued", Boolean, nullable=False, server_default="false"),
+    Index("operations_task", "task"),
+    Index("operations_session", "session"),
+    Index("operations_opened_at", "opened_at"),
+    Index("operations_open", "writer", postgresql_where=text("outcome IS NULL")),
+    Index(
+        "operations_parent", "parent_session", postgresql_where=text("parent_session IS NOT NULL")
+    ),
+)
+
+attempts = Table(
+    "attempts",
+    metadata,
+    Column("operation", Id, primary_key=True),
+    Column("started_at", Moment, nullable=False),
+    Column("ended_at", Moment),
+    *_counters(*_BUCKETS, "cache_write_1h_tokens", "web_searches"),
+    Column("attempt", Integer, primary_key=True),
+    Column("key", Integer),
+    Column("task", Text),
+    Column("session", Text),
+    Column("client", Text, nullable=False),
+    Column("provider", Text, nullable=False),
+    Column("model", Text, nullable=False),
+    Column("purpose", Text, nullable=False),
+    Column("billing", Text),
+    Column("outcome", Text),  # NULL while running
+    Column("kind", Text),  # of its failure
+    Column("usage_source", Text),
+    Column("cost_usd", Numeric),  # NULL: running, or no price is known
+    Index("attempts_task", "task"),
+    Index("attempts_session", "session"),
+    Index("attempts_started_at", "started_at"),
+    Index("attempts_ended_at", "ended_at", postgresql_using="brin"),
+)
+
+cooldowns = Table(
+    "cooldowns",
+    metadata,
+    Column("level", Text, primary_key=True),
+    Column("provider", Text, primary_key=True),
+    Column("key", Text, primary_key=True),
+    Column("model", Text, primary_key=True),
+    Column("position", BigInteger, nullable=False),  # of the scope's latest event
+    Column("closed", Boolean, nullable=False),
+    Column("until", Moment, nullable=False),
+    Column("cause", Text, nullable=False),
+    Column("strikes", Integer, nullable=False),
+    Column("providers", ARRAY(Text), nullable=False),
+)
+
+spend = Table(
+    "spend",
+    metadata,
+    Column("day", Date, primary_key=True),  # the UTC day on which the attempts ended
+    Column("id", Id, primary_key=True),  # a hash of the next five columns, however long they are
+    Column("task", Text),
+    Column("client", Text, nullable=False),
+    Column("provider", Text, nullable=False),
+    Column("model", Text, nullable=False),
+    Column("discovery", Boolean, nullable=False),
+    *_counters("attempts", "failed_attempts", "unpriced_attempts", *_BUCKETS),
+    Column("cost_usd", Numeric, nullable=False),
+    Column("failed_cost_usd", Numeric, nullable=False),
+)
+
+handles = Table(
+    "handles",
+    metadata,
+    Column("handle", Text, primary_key=True),
+    Column("position", BigInteger, nullable=False),
+    Column("provider", Text, nullable=False),
+    Column("key_fingerprint", Text, nullable=False),
+)
