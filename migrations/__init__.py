@@ -1,1 +1,4 @@
-"""Alembic migrations of the ledger."""
+"""The ledger's Alembic history. Revisions are numbered, so a newer schema is recognisable."""
+
+HEAD = "0001"
+VERSION_TABLE = "ledger_version"

@@ -1,0 +1,82 @@
+"""Stores a batch of events, with content and projections, in one round trip."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import asyncpg
+
+from ledger.codec import clean, document_of
+from ledger.content import NOTHING, KnownChunks, Packer
+from ledger.database import Connection
+from ledger.events import Event
+
+# Errors that are the fault of an event, so that sending it again cannot help.
+REFUSALS = (
+    asyncpg.DataError,
+    asyncpg.IntegrityConstraintViolationError,
+    asyncpg.ProgramLimitExceededError,
+    ValueError,
+    TypeError,
+    RecursionError,
+)
+_THREADED_FROM_BYTES = 512 * 1024
+
+
+@dataclass(slots=True)
+class Entry:
+    event: Event
+    content: bytes | None
+    receipt: "asyncio.Future[bool] | None" = None
+    last: bool = False  # of the events that share its receipt
+
+    @property
+    def size(self) -> int:
+        return len(self.content or b"")
+
+    def settle(self, stored: bool) -> None:
+        if self.receipt and not self.receipt.done() and (self.last or not stored):
+            self.receipt.set_result(stored)
+
+
+class Appender:
+    def __init__(self, writer: int) -> None:
+        self._writer = writer
+        self._known = KnownChunks()
+
+    async def store(self, connection: Connection, batch: Sequence[Entry]) -> None:
+        while True:
+            packer = Packer(self._known)
+            if sum(entry.size for entry in batch) < _THREADED_FROM_BYTES:
+                rows = _rows(batch, packer)
+            else:
+                rows = await asyncio.to_thread(_rows, batch, packer)
+            if await connection.fetchval(
+                "SELECT append_events($1, $2, $3, $4, $5)",
+                self._writer,
+                rows,
+                list(packer.new),
+                list(packer.new.values()),
+                list(packer.assumed),
+            ):
+                self._known.add((*packer.new, *packer.assumed))
+                return
+            self._known = KnownChunks()  # Some were pruned. The next round assumes none.
+
+
+def _rows(batch: Sequence[Entry], packer: Packer) -> list[tuple[Any, ...]]:
+    return [
+        (
+            (event := entry.event).stream,
+            event.sequence,
+            event.at,
+            event.data.type,
+            event.data.version,
+            event.task and clean(event.task),
+            event.session and clean(event.session),
+            document_of(event.data),
+            *(NOTHING if entry.content is None else packer.pack(entry.content)),
+        )
+        for entry in batch
+    ]

@@ -1,0 +1,87 @@
+"""Payloads to and from what is stored: a jsonb document, and the bytes of their content. No I/O."""
+
+import json
+import re
+from collections.abc import Callable
+from typing import Any
+
+from pydantic_core import PydanticSerializationError, to_json
+
+from ledger.errors import LedgerError
+from ledger.events import CONTENT, PAYLOADS, Payload
+
+Document = dict[str, Any]
+
+# (type, version) -> the step that turns such a document into one of the next version
+UPCASTS: dict[tuple[str, int], Callable[[Document], Document]] = {}
+
+CONTENT_FIELDS = {
+    name: {field for field, info in cls.model_fields.items() if CONTENT in info.metadata}
+    for name, cls in PAYLOADS.items()
+}
+# Where the content is a single field of bytes, it is stored as it is; otherwise as JSON.
+_RAW_FIELD = {
+    name: field
+    for name, fields in CONTENT_FIELDS.items()
+    for field in fields
+    if len(fields) == 1 and PAYLOADS[name].model_fields[field].annotation == bytes | None
+}
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+_to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=vars).encode
+
+
+def clean(text: str) -> str:
+    """Replaces what Postgres cannot hold in text or jsonb: NUL and lone surrogates."""
+    return _UNSTORABLE.sub("\ufffd", text)
+
+
+def _clean_all(value: Any) -> Any:
+    if isinstance(value, str):
+        return clean(value)
+    if isinstance(value, dict):
+        return {_clean_all(key): _clean_all(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_clean_all(item) for item in value]
+    return value
+
+
+def document_of(payload: Payload) -> str:
+    """Fields at their default are left out, so changing a default takes a new version."""
+    content = CONTENT_FIELDS[payload.type]
+    try:
+        document = payload.model_dump_json(exclude=content, exclude_defaults=True)
+        if "\\u0000" not in document and "\ufffd" not in document:
+            return document
+    except PydanticSerializationError:
+        pass  # a lone surrogate
+    return to_json(_clean_all(payload.model_dump(exclude=content, exclude_defaults=True))).decode()
+
+
+def content_of(payload: Payload) -> bytes | None:
+    if raw := _RAW_FIELD.get(payload.type):
+        body: bytes | None = getattr(payload, raw)
+        return body
+    if not (fields := CONTENT_FIELDS[payload.type]):
+        return None
+    values = {name: value for name in sorted(fields) if (value := getattr(payload, name)) != ""}
+    if values.get("calls") == []:
+        del values["calls"]
+    return _to_json(values).encode("utf-8", "surrogatepass")
+
+
+def payload_from(type: str, version: int, document: Document, content: bytes | None) -> Payload:
+    cls = PAYLOADS.get(type)
+    if cls is None or version > cls.version:
+        raise LedgerError(
+            f"the ledger holds {type!r} events of version {version}, "
+            "which a newer Tallygate wrote: upgrade Tallygate"
+        )
+    for old in range(version, cls.version):
+        document = UPCASTS[type, old](document)
+    if content is None:
+        fields: Document = dict.fromkeys(CONTENT_FIELDS[type])
+    elif raw := _RAW_FIELD.get(type):
+        fields = {raw: content}
+    else:
+        fields = json.loads(content.decode("utf-8", "surrogatepass"))
+    return cls.model_validate(document | fields)

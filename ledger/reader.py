@@ -1,0 +1,122 @@
+"""Reading events back, with their content in place."""
+
+import asyncio
+import uuid
+from collections.abc import AsyncGenerator
+from dataclasses import dataclass
+from typing import Any
+
+import asyncpg
+import orjson
+from pydantic_core import to_jsonable_python
+
+from ledger.codec import CONTENT_FIELDS, clean, payload_from
+from ledger.content import assemble, listed_in, unpack
+from ledger.database import Connection, Database
+from ledger.errors import UserError
+from ledger.events import ConfigLoaded, Event
+
+COLUMNS = "position, stream, sequence, at, type, version, task, session, data"
+_ROWS_PER_FETCH = 200
+_THREADED_FROM_CHUNKS = 200
+
+
+@dataclass(frozen=True, slots=True)
+class StoredEvent:
+    position: int
+    event: Event
+
+
+def event_from(row: asyncpg.Record, content: bytes | None = None) -> Event:
+    """From a row that has `COLUMNS`."""
+    data = payload_from(row["type"], row["version"], orjson.loads(row["data"]), content)
+    return Event(str(row["stream"]), row["sequence"], row["at"], data, row["task"], row["session"])
+
+
+async def read_events(
+    db: Database,
+    *,
+    task: str | None = None,
+    session: str | None = None,
+    operation: str | None = None,
+    content: bool = True,
+) -> AsyncGenerator[StoredEvent, None]:
+    """The events that match every filter given, oldest first, all as of one moment."""
+    conditions, values = ["true"], list[object]()
+    for column, value in (("task", task), ("session", session)):
+        if value is not None:
+            values.append(clean(value))
+            conditions.append(
+                f"stream = ANY (ARRAY(SELECT id FROM operations WHERE {column} = ${len(values)}))"
+            )
+    if operation is not None:
+        try:
+            values.append(uuid.UUID(operation))
+        except ValueError:
+            raise UserError(f"{operation!r} is not an operation's id") from None
+        conditions.append(f"stream = ${len(values)}")
+    async with db.connection() as connection:
+        await connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        async for stored in _select(connection, " AND ".join(conditions), values, content):
+            yield stored
+
+
+async def _select(
+    connection: Connection, condition: str, values: list[object], content: bool
+) -> AsyncGenerator[StoredEvent, None]:
+    columns, source = COLUMNS, "events"
+    if content:
+        columns += ", content_digest, body, manifest"
+        source += " LEFT JOIN contents USING (position)"
+    await connection.execute(
+        f"DECLARE found CURSOR FOR SELECT {columns} FROM {source} "
+        f"WHERE {condition} ORDER BY position",
+        *values,
+    )
+    while rows := await connection.fetch(f"FETCH {_ROWS_PER_FETCH} FROM found"):
+        for row in rows:
+            body = await _content(connection, row) if content else None
+            yield StoredEvent(row["position"], event_from(row, body))
+
+
+async def _content(connection: Connection, row: asyncpg.Record) -> bytes | None:
+    digest, manifest = row["content_digest"], row["manifest"]
+    if manifest is None:
+        return None if row["body"] is None else unpack(digest, row["body"])
+    parts = listed_in(manifest)
+    found = await connection.fetch("SELECT digest, body FROM chunks WHERE digest = ANY ($1)", parts)
+    frames = {chunk["digest"]: chunk["body"] for chunk in found}
+    if len(parts) < _THREADED_FROM_CHUNKS:
+        return assemble(digest, manifest, frames)
+    return await asyncio.to_thread(assemble, digest, manifest, frames)
+
+
+async def read_config(db: Database, digest: str) -> ConfigLoaded | None:
+    """The latest `config_loaded` that has this digest."""
+    async with db.connection() as connection:
+        row = await connection.fetchrow(
+            f"SELECT {COLUMNS} FROM events WHERE type = 'config_loaded' "
+            "AND data ->> 'digest' = $1 ORDER BY position DESC LIMIT 1",
+            clean(digest),
+        )
+    data = row and event_from(row).data
+    return data if isinstance(data, ConfigLoaded) else None
+
+
+def as_json(stored: StoredEvent) -> dict[str, Any]:
+    """One line of `ledger events`, for `json.dumps`: content may hold lone surrogates."""
+    event, payload = stored.event, stored.event.data
+    content = CONTENT_FIELDS[payload.type]
+    data = payload.model_dump(mode="json", exclude=content)
+    for name, value in payload.model_dump(include=content).items():
+        data[name] = value.decode(errors="replace") if isinstance(value, bytes) else value
+    return {
+        "position": stored.position,
+        "at": to_jsonable_python(event.at),
+        "type": payload.type,
+        "version": payload.version,
+        "operation": event.operation,
+        "task": event.task,
+        "session": event.session,
+        "data": data,
+    }

@@ -1,0 +1,130 @@
+"""What a running gateway asks of the database, in plain SQL on its own connection."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any, get_args
+
+import structlog
+
+from ledger.codec import clean
+from ledger.database import Connection
+from ledger.errors import LedgerError
+from ledger.events import CooldownOpened, Event, Scope
+from ledger.journal import Dimension, Holder, Spend, SpendQuery, Standing
+from ledger.reader import COLUMNS, event_from
+
+# A pg_snapshot as asyncpg gives it: (xmin, xmax, the transactions then in progress)
+Snapshot = tuple[int, int, tuple[int, ...]]
+
+_COLUMN = {name: name for name in get_args(Dimension)} | {"task": "coalesce(task, '')"}
+
+# Position is not commit order, so this asks for the transactions that the old snapshot could not
+# see and the new one can. A row restored from a dump has another cluster's xid, unlike its xmin.
+_FOREIGN = f"""
+    SELECT {COLUMNS} FROM events
+    WHERE (xid >= $1 AND xid < $2 OR xid = ANY ($3)) AND xid <> ALL ($4) AND xid::xid = xmin
+        AND writer <> $5 AND type IN ('attempt_ended', 'cooldown_opened', 'cooldown_closed')
+    ORDER BY position
+"""
+
+
+async def snapshot(connection: Connection) -> Snapshot:
+    found: Snapshot = await connection.fetchval("SELECT pg_current_snapshot()")
+    return found
+
+
+async def foreign_events(
+    connection: Connection, writer: int, since: Snapshot, until: Snapshot
+) -> list[Event]:
+    if since == until:
+        return []
+    rows = await connection.fetch(_FOREIGN, since[1], until[1], since[2], until[2], writer)
+    events = []
+    for row in rows:
+        try:
+            events.append(event_from(row))
+        except LedgerError as error:  # A newer gateway beside us must not stop our own writing.
+            structlog.get_logger().warning("event ignored", cause=str(error))
+    return events
+
+
+async def standing(
+    connection: Connection, queries: Sequence[SpendQuery], starts_since: datetime
+) -> tuple[Standing, Snapshot]:
+    async with connection.transaction(isolation="repeatable_read", readonly=True):
+        seen = await snapshot(connection)
+        cooldowns = await connection.fetch(
+            "SELECT * FROM cooldowns WHERE NOT closed ORDER BY position"
+        )
+        spend = [await _spend(connection, query) for query in queries]
+        starts = await connection.fetch(
+            "SELECT provider, array_agg(started_at ORDER BY started_at) FROM attempts "
+            "WHERE started_at >= $1 GROUP BY provider",
+            starts_since,
+        )
+    opened = [CooldownOpened.model_validate({**row, "scope": Scope(**row)}) for row in cooldowns]
+    return Standing(opened, spend, {row[0]: row[1] for row in starts}), seen
+
+
+async def _spend(connection: Connection, query: SpendQuery) -> dict[tuple[str, ...], Spend]:
+    conditions, values = ["NOT discovery"], list[Any]()
+    if query.since is not None:
+        values.append(query.since.astimezone(UTC).date())
+        conditions.append("day >= $1")
+    for dimension, value in query.where:
+        values.append(clean(value))
+        conditions.append(f"{_COLUMN[dimension]} = ${len(values)}")
+    groups = ", ".join(_COLUMN[dimension] for dimension in query.by)
+    rows = await connection.fetch(
+        f"""
+        SELECT ARRAY[{groups}]::text[], sum(cost_usd),
+            sum(input_tokens + cache_read_tokens + cache_write_tokens + output_tokens),
+            sum(attempts)
+        FROM spend WHERE {" AND ".join(conditions)}
+        GROUP BY {groups or "()"} HAVING count(*) > 0
+        """,
+        *values,
+    )
+    return {tuple(row[0]): Spend(row[1], int(row[2]), int(row[3])) for row in rows}
+
+
+async def holder(connection: Connection, handles: Sequence[str]) -> Holder | None:
+    row = await connection.fetchrow(
+        "SELECT provider, key_fingerprint FROM handles WHERE handle = ANY ($1) "
+        "ORDER BY array_position($1, handle) LIMIT 1",
+        [clean(handle) for handle in handles],
+    )
+    return None if row is None else Holder(row[0], row[1])
+
+
+async def announce(connection: Connection, writer: int) -> None:
+    """Marks a writer as alive for as long as this connection lasts."""
+    # Keep-alives end the session of a host that vanished. The lock is shared because the writer's
+    # previous session may linger.
+    await connection.execute(
+        "SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; "
+        f"SET tcp_keepalives_count = 3; SELECT pg_advisory_lock_shared({writer:d})"
+    )
+
+
+async def absent_writers(connection: Connection, writer: int) -> set[tuple[int, int]]:
+    """(our session, writer) for each other writer that has open operations and no connection."""
+    rows = await connection.fetch(
+        "WITH busy AS MATERIALIZED (SELECT DISTINCT writer FROM operations WHERE outcome IS NULL) "
+        "SELECT pg_backend_pid(), writer FROM busy "
+        "WHERE writer <> $1 AND pg_try_advisory_xact_lock(writer)",
+        writer,
+    )
+    return {(row[0], row[1]) for row in rows}
+
+
+async def claim_operations(connection: Connection, writers: list[int]) -> list[str]:
+    """The open operations of those dead writers that no other live gateway has claimed."""
+    rows = await connection.fetch(
+        "WITH claimed AS MATERIALIZED "
+        "(SELECT writer FROM unnest($1::bigint[]) writer WHERE pg_try_advisory_lock(-writer)) "
+        "SELECT id FROM operations WHERE outcome IS NULL "
+        "AND writer = ANY (ARRAY(TABLE claimed)) ORDER BY id",
+        writers,
+    )
+    return [str(row[0]) for row in rows]
