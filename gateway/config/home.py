@@ -87,7 +87,7 @@ class Home:
 
     def _unwritable(self, error: OSError) -> ConfigError:
         return ConfigError(
-            f"cannot write to {self.path}: {error.strerror}; set TALLYGATE_HOME to a folder of yours"
+            f"cannot write to {self.path}: {error.strerror}; point TALLYGATE_HOME elsewhere"
         )
 
 
