@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 import asyncpg
+from asyncpg.connect_utils import SessionAttribute
 
 from ledger.errors import LedgerError
 from migrations import HEAD, VERSION_TABLE
@@ -63,7 +64,7 @@ class Database:
                 password="",
                 database="postgres",
                 ssl=False,
-                target_session_attrs="any",
+                target_session_attrs=SessionAttribute.any,
                 timeout=CONNECT_TIMEOUT_S,
                 server_settings=settings,
             )

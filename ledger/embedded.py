@@ -191,7 +191,8 @@ class EmbeddedPostgres:
         if self._account:
             os.chown(staging, self._account.pw_uid, self._account.pw_gid)
         # Peer authentication, and no role but the owner's.
-        options = [f"--username={self.user}", "--auth=peer", "--encoding=UTF8", "--no-locale"]
+        options = [f"--username={self.user}", "--auth-local=peer", "--auth-host=reject"]
+        options += ["--encoding=UTF8", "--no-locale"]
         if self._spawn(programs / "initdb", staging, options).wait(START_DEADLINE_S):
             raise self._failure("could not be set up")
         staging.rename(self._data)

@@ -276,7 +276,7 @@ class Ledger:
                 _notify(self.on_foreign, event)
 
     async def _watch(self) -> None:
-        # Counting ticks, not seconds, keeps a suspended or starved process from blaming the database.
+        # Counting ticks, not seconds, keeps a suspended process from blaming the database.
         step, ticks = None, 0
         while True:
             await asyncio.sleep(TICK_S)

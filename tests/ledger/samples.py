@@ -1,8 +1,10 @@
+import asyncio
 import uuid
 from datetime import UTC, datetime
 from decimal import Decimal
 
 from ledger import events as e
+from ledger.reader import read_events
 
 NOW = datetime(2026, 3, 1, 12, tzinfo=UTC)
 WHO = {"purpose": "generation", "provider": "a", "model": "m", "key_fingerprint": "f"}
@@ -45,3 +47,13 @@ def stream(*payloads, task="t", session="s", at=NOW):
 def operation(request=b"{}", task="t", at=NOW, **who):
     payloads = opened(request), started(**who), prefix(), ended(**who), closed()
     return stream(*payloads, task=task, at=at)
+
+
+async def stored(db, **filters):
+    return [found.event async for found in read_events(db, **filters)]
+
+
+async def until(probe):
+    async with asyncio.timeout(15):
+        while not probe():
+            await asyncio.sleep(0.01)

@@ -1,0 +1,119 @@
+"""Several gateways on one database."""
+
+import asyncio
+import random
+from datetime import timedelta
+from decimal import Decimal
+
+import pytest
+
+from ledger import events as e
+from ledger import writer
+from ledger.journal import Spend, SpendQuery
+from ledger.writer import Ledger
+from tests.ledger.samples import NOW, ended, operation, stream, until
+
+TOTAL = [SpendQuery(None, ())]
+
+
+@pytest.fixture
+async def other(db):
+    async with Ledger(db) as journal:
+        yield journal
+
+
+async def test_a_standing_has_exactly_what_was_queued_before_it(ledger):
+    for event in operation():
+        ledger.append(event)
+    standing, _ = await asyncio.gather(ledger.standing(TOTAL, NOW), ledger.commit(*operation()))
+    assert standing.spend == [{(): Spend(Decimal("0.25"), 17, 1)}]
+    assert standing.starts == {"a": [NOW]}
+
+
+async def test_a_standing_filters_spend_and_keeps_open_cooldowns(ledger):
+    one, two = (e.Scope(level="key", provider="a", key=key) for key in "12")
+    kept = e.CooldownOpened(scope=one, until=NOW, cause="rate_limit", strikes=2, providers=["a"])
+    changes = stream(
+        kept.model_copy(update={"strikes": 1}),
+        kept,
+        kept.model_copy(update={"scope": two}),
+        e.CooldownClosed(scope=two, until=NOW, cause="probe"),
+    )
+    uncounted = operation(at=NOW - timedelta(days=1)) + operation(purpose="discovery")
+    assert await ledger.commit(*changes, *uncounted, *operation(), *operation(provider="b"))
+    today = SpendQuery(NOW.replace(hour=0), ("task", "model"), (("provider", "a"),))
+    standing = await ledger.standing([today, SpendQuery(None, (), (("client", "x"),))], NOW)
+    assert standing.cooldowns == [kept]
+    assert standing.spend == [{("t", "m"): Spend(Decimal("0.25"), 17, 1)}, {}]
+
+
+async def test_each_foreign_attempt_is_counted_once_however_standings_fall(ledger, other):
+    counted, chance = 0, random.Random(1)
+
+    def count(_):
+        nonlocal counted
+        counted += 1
+
+    async def spend():
+        for _ in range(60):
+            assert await other.commit(*operation())
+            await asyncio.sleep(0.02)
+
+    ledger.on_foreign = count
+    spending = asyncio.create_task(spend())
+    for _ in range(4):
+        counted = (await ledger.standing(TOTAL, NOW)).spend[0].get((), Spend()).requests
+        await asyncio.sleep(chance.uniform(0.1, 0.3))
+    await spending
+    await until(lambda: counted >= 60)
+    assert await ledger.commit(*operation())
+    await asyncio.sleep(2 * writer.TICK_S)
+    assert counted == 60
+
+
+async def test_a_slow_transaction_neither_hides_an_event_nor_stalls_others(ledger, other, sql):
+    heard = []
+    ledger.on_foreign = lambda event: heard.append(event.task)
+    await ledger.standing([], NOW)
+    async with sql.transaction():
+        await sql.execute(
+            "INSERT INTO events (writer, at, stream, sequence, version, type, task, data) "
+            "VALUES (7, now(), gen_random_uuid(), 0, 1, 'attempt_ended', 'slow', $1)",
+            ended().model_dump_json(),
+        )
+        assert await other.commit(*operation(task="quick"))
+        await until(lambda: heard)
+    await until(lambda: len(heard) > 1)
+    assert heard == ["quick", "slow"]
+
+
+async def test_two_writers_do_not_deadlock(ledger, other, sql):
+    async def write(journal, tasks):
+        for _ in range(15):
+            assert await journal.commit(*(x for task in tasks for x in stream(ended(), task=task)))
+
+    tasks = [f"task {number}" for number in range(40)]
+    await asyncio.gather(write(ledger, tasks), write(other, tasks[::-1]))
+    assert await sql.fetchval("SELECT sum(attempts) FROM spend") == 1200
+    assert not await sql.fetchval(
+        "SELECT deadlocks FROM pg_stat_database WHERE datname = current_database()"
+    )
+
+
+async def test_a_dead_writers_work_goes_to_one_gateway_and_a_live_ones_to_none(db, ledger, other):
+    left = operation(b"request")[:3]
+    async with Ledger(db) as dead:
+        assert await dead.commit(*left, *operation())
+    assert await other.commit(*operation()[:2])
+    found = await asyncio.gather(ledger.abandoned(), other.abandoned())
+    assert sorted(found, key=len) == [[], [left]]
+
+
+async def test_a_writer_that_is_reconnecting_is_left_alone(ledger, other, sql):
+    assert await other.commit(*operation()[:2])
+    await sql.execute(
+        "SELECT pg_terminate_backend(pid, 1000) FROM pg_locks WHERE locktype = 'advisory' "
+        "AND (classid::bigint << 32 | objid::bigint) = (SELECT writer FROM operations)"
+    )
+    assert await ledger.abandoned() == []
+    assert await other.commit(*operation())
