@@ -25,6 +25,7 @@ class Signature:
 class Text:
     text: str
     native: Json | None = None
+    cache: Json | None = None  # the client's cache marker
 
 
 @dataclass(slots=True)
@@ -35,6 +36,7 @@ class Media:
     url: str | None = None
     name: str | None = None
     native: Json | None = None
+    cache: Json | None = None
 
 
 @dataclass(slots=True)
@@ -50,6 +52,8 @@ class Opaque:
 
     label: str
     native: Json
+    text: str | None = None  # what other protocols get in its place
+    essential: bool = False  # if it is the newest input, the answer is wrong without it
 
 
 @dataclass(slots=True)
@@ -61,6 +65,7 @@ class ToolCall:
     freeform: bool = False
     signature: Signature | None = None
     native: Json | None = None
+    cache: Json | None = None
 
 
 @dataclass(slots=True)
@@ -69,6 +74,7 @@ class ToolResult:
     content: list[Text | Media | Opaque]
     is_error: bool = False
     native: Json | None = None
+    cache: Json | None = None
 
 
 Part = Text | Media | Thinking | Opaque | ToolCall | ToolResult
@@ -79,6 +85,7 @@ class Message:
     role: Literal["system", "user", "assistant"]
     parts: list[Part]
     native: Json | None = None
+    edited: bool = False  # its parts no longer agree with `native`
 
 
 @dataclass(slots=True)
@@ -89,6 +96,23 @@ class Tool:
     schema: Json | None = None
     namespace: str | None = None
     native: Json | None = None
+    cache: Json | None = None
+    essential: bool = False  # defined by the vendor like a hosted tool, but run by the client
+
+
+@dataclass(frozen=True, slots=True)
+class ToolChoice:
+    mode: Literal["auto", "none", "required"]
+    name: str | None = None  # the one tool that is required
+    namespace: str | None = None
+    allowed: tuple[str, ...] | None = None  # the only tools that may be called
+
+
+@dataclass(frozen=True, slots=True)
+class OutputSchema:
+    schema: Json | None  # None: any JSON object
+    name: str = "answer"
+    strict: bool = False
 
 
 @dataclass(slots=True)
@@ -105,3 +129,11 @@ class Request:
     reasoning: Level | None = None  # what the client asked for
     handles: list[str] = field(default_factory=list)  # ids of state that a provider holds
     session: str | None = None  # the client's own id, where the body has one
+    tool_choice: ToolChoice | None = None
+    parallel_calls: bool | None = None
+    output_schema: OutputSchema | None = None
+    stop_sequences: list[str] = field(default_factory=list)
+    temperature: float | None = None
+    top_p: float | None = None
+    top_k: int | None = None
+    untranslated: list[str] = field(default_factory=list)  # fields that only `native` holds

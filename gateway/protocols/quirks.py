@@ -24,3 +24,23 @@ class Quirks(BaseModel):
     schema_dialect: Literal["full", "gemini"] = "full"
     # Request fields that the provider refuses.
     drop_parameters: tuple[str, ...] = ()
+    # Mistral takes only nine letters and digits; Kimi does best with `functions.NAME:N`.
+    call_id_form: Literal["any", "nine_characters", "function_index"] = "any"
+    # Reasoning inside Chat text: after a leading `<think>`, from the very start, or never.
+    think_tags: Literal["leading", "opened", "none"] = "leading"
+    # The Chat field that sets the reasoning level.
+    reasoning_control: Literal[
+        "reasoning_effort", "reasoning", "thinking", "enable_thinking", "template", "none"
+    ] = "reasoning_effort"
+    # Higher levels are lowered to this one wherever we write an effort.
+    max_effort: Literal["high", "xhigh", "max"] = "high"
+    # How Messages is asked to think. None keeps a Messages client's way, and is a budget otherwise.
+    thinking_style: Literal["budget", "adaptive"] | None = None
+    # Whether a like client's mid-conversation system messages may stay so, or become user text.
+    late_system: bool = True
+    # Whether Messages gets Claude Code's billing line, which changes and so spoils other caches.
+    billing_line: bool = True
+    # Whether Messages gets cache markers of ours when the client sent none.
+    add_cache_markers: bool = True
+    # Whether every turn of calls on Chat needs a thought signature, as on Gemini's Chat endpoint.
+    signed_calls: bool = False

@@ -1,0 +1,194 @@
+"""Reads a Messages provider's reply."""
+
+from dataclasses import dataclass, field
+
+from gateway.protocols.anthropic.stops import read_stop
+from gateway.protocols.codec import MalformedReply
+from gateway.protocols.conversation import Json, Signature, ToolCall
+from gateway.protocols.decoding import FrameDecoder, derived_stop, tokens, typed
+from gateway.protocols.history import Prepared
+from gateway.protocols.stream import Break, Passthrough, Piece, Signed, ThinkingDelta
+from gateway.protocols.wire_json import dump_text, parse_object, without
+
+
+@dataclass(slots=True)
+class _Block:
+    kind: str
+    start: Json
+    fragments: list[str] = field(default_factory=list)  # of its arguments or its signature
+    deltas: list[Json] = field(default_factory=list)  # of a block that we do not know
+
+
+class MessagesDecoder(FrameDecoder):
+    def __init__(self, prepared: Prepared, issuer: str) -> None:
+        super().__init__(prepared, issuer)
+        self._open: dict[int, _Block] = {}
+        self._last_kind = ""
+        self._broken_call = False
+        self._bare_call: ToolCall | None = None  # the last block, if a call with no arguments
+
+    def read_frame(self, frame: Json, out: list[Piece]) -> None:
+        kind = typed(frame["type"], str)
+        if kind == "content_block_delta":
+            self._delta(self._open[frame["index"]], frame["delta"], out)
+        elif kind == "content_block_start":
+            self._start(typed(frame["index"], int), frame["content_block"], out)
+        elif kind == "content_block_stop":
+            self._stop(frame["index"], out)
+        elif kind == "message_start":
+            self._begin(frame["message"])
+        elif kind == "message_delta":
+            self._end(frame, out)
+        elif kind == "message_stop":
+            self.reading.complete = True
+        elif kind != "ping" and kind.isprintable():
+            out.append(Passthrough("anthropic", kind, {"event": frame}))
+
+    def read_document(self, document: Json, out: list[Piece]) -> None:
+        closing = ("stop_reason", "stop_sequence", "stop_details")
+        self._begin(without(document, *closing))
+        for index, block in enumerate(typed(document["content"], list)):
+            self._start(index, block, out)
+            self._stop(index, out)
+        delta = {key: document[key] for key in closing if key in document}
+        self._end({"delta": delta, "usage": document.get("usage")}, out)
+
+    def _begin(self, message: Json) -> None:
+        self.reading.opening = without(message, "content")
+        self._usage(typed(message.get("usage"), dict))
+        self._container(message)
+
+    def _start(self, index: int, start: Json, out: list[Piece]) -> None:
+        kind = typed(start["type"], str)
+        self._stop(index, out)
+        self.hold(len(dump_text(start)))
+        block = self._open[index] = _Block(kind, start)
+        self.reading.progress += 1
+        if kind == "text":
+            if self._last_kind == "text":
+                out.append(Break())
+            for citation in typed(start.get("citations"), list):
+                self._delta(block, {"type": "citations_delta", "citation": citation}, out)
+            self.emit_text(typed(start.get("text"), str), out)
+        elif kind == "thinking":
+            self.reading.thinking_open = True
+            if text := typed(start.get("thinking"), str):
+                out.append(ThinkingDelta(text))
+        elif kind.endswith(("_tool_use", "_tool_result")):
+            self.reading.hosted_tool_ran = True
+        self._bare_call = None
+        if kind != "tool_use":
+            self._last_kind = kind
+
+    def _delta(self, block: _Block, delta: Json, out: list[Piece]) -> None:
+        kind = delta["type"]
+        self.reading.progress += 1
+        if block.kind == "text":
+            if kind != "text_delta":
+                out.append(Passthrough("anthropic", typed(kind, str), {"delta": delta}))
+                return
+            native = {"anthropic": without(delta, "type", "text")} if len(delta) > 2 else None
+            self.emit_text(typed(delta["text"], str), out, native)
+        elif block.kind == "thinking":
+            if kind == "signature_delta":
+                block.fragments.append(typed(delta["signature"], str))
+                self.hold(len(block.fragments[-1]) + 1)
+            elif text := typed(delta.get("thinking"), str):
+                out.append(ThinkingDelta(text))
+        elif block.kind == "tool_use":
+            if fragment := typed(delta.get("partial_json"), str):
+                self.hold_arguments(fragment)
+                block.fragments.append(fragment)
+        else:
+            self.hold(len(dump_text(delta)))
+            block.deltas.append(delta)
+
+    def _stop(self, index: int, out: list[Piece]) -> None:
+        block = self._open.pop(index, None)
+        if block is None or block.kind == "text":
+            return
+        if block.kind == "thinking":
+            self.reading.thinking_open = False
+            value = "".join(block.fragments) or typed(block.start.get("signature"), str)
+            out.append(Signed(Signature("anthropic", value, self.issuer)))
+        elif block.kind == "redacted_thinking":
+            value = typed(block.start["data"], str)
+            out.append(Signed(Signature("anthropic", value, self.issuer, "redacted")))
+        elif block.kind == "tool_use":
+            self._call(block)
+        else:
+            out.append(Passthrough("anthropic", block.kind, _whole(block)))
+
+    def _call(self, block: _Block) -> None:
+        start = block.start
+        arguments = "".join(block.fragments).strip()
+        if not arguments:
+            arguments = dump_text(typed(start.get("input"), dict))
+            self.hold_arguments(arguments)
+        name = typed(start.get("name"), str)
+        if not name or parse_object(arguments) is None:
+            self._broken_call = True
+            return
+        extra = without(start, "type", "id", "name", "input")
+        native = {"anthropic": extra} if extra else None
+        call = self.release(ToolCall(typed(start.get("id"), str), name, arguments, native=native))
+        if not block.fragments and not start.get("input"):
+            self._bare_call = call
+
+    def _end(self, frame: Json, out: list[Piece]) -> None:
+        delta = typed(frame.get("delta"), dict)
+        self._usage(typed(frame.get("usage"), dict))
+        self._container(delta)
+        reason = typed(delta.get("stop_reason"), str)
+        if not reason:
+            return
+        for index in list(self._open):
+            self._stop(index, out)
+        stop = read_stop(reason)
+        if self._broken_call and stop not in ("length", "refusal"):
+            raise MalformedReply("a tool call's arguments are not a JSON object")
+        if stop == "length" and self._bare_call:  # cut before its arguments began
+            self.withdraw(self._bare_call)
+            self._bare_call = None
+        self.reading.ending = frame
+        self.reading.stop = derived_stop(stop, self.reading.calls)
+
+    def _container(self, node: Json) -> None:
+        held = typed(typed(node.get("container"), dict).get("id"), str)
+        if held and held not in self.reading.handles:
+            self.hold(len(held))
+            self.reading.handles.append(held)
+
+    def _usage(self, node: Json) -> None:
+        usage = self.reading.usage
+        for holder, key, bucket in (
+            (node, "input_tokens", "input"),
+            (node, "output_tokens", "output"),
+            (node, "cache_read_input_tokens", "cache_read"),
+            (node, "cache_creation_input_tokens", "cache_write"),
+            (node.get("cache_creation"), "ephemeral_1h_input_tokens", "cache_write_1h"),
+            (node.get("output_tokens_details"), "thinking_tokens", "reasoning"),
+            (node.get("server_tool_use"), "web_search_requests", "web_searches"),
+        ):
+            value = tokens(typed(holder, dict), key)
+            # Counts only rise, so a later 0 is a server's filler.
+            if value or (value == 0 and getattr(usage, bucket) is None):
+                setattr(usage, bucket, value)
+
+
+def _whole(block: _Block) -> Json:
+    """The block as it was streamed, and as a non-streaming client gets it."""
+    folded = dict(block.start)
+    pieces: dict[str, list[str]] = {}
+    for delta in block.deltas:
+        for key, value in without(delta, "type").items():
+            if isinstance(value, str):
+                pieces.setdefault(key, []).append(value)
+            else:
+                folded[key] = value
+    for key, values in pieces.items():
+        if key == "partial_json":
+            folded["input"] = parse_object("".join(values)) or {}
+        else:
+            folded[key] = typed(folded.get(key), str) + "".join(values)
+    return {"start": block.start, "deltas": block.deltas, "block": folded}

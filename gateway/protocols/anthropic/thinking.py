@@ -1,0 +1,95 @@
+"""Sets a Messages call's thinking, within the rules that tie it to the rest of the request."""
+
+from gateway.protocols.codec import Target
+from gateway.protocols.conversation import Json, Level, Message, Request, Thinking, ToolResult
+from gateway.protocols.history import Prepared
+from gateway.protocols.reasoning import BUDGETS, at_most
+from gateway.protocols.wire_json import present, without
+
+_MIN_BUDGET = 1024
+
+
+def set_thinking(body: Json, request: Request, target: Target, prepared: Prepared) -> str:
+    """Returns the level that took effect."""
+    level = target.reasoning or request.reasoning
+    if level is None:
+        return "default"
+    asked: Json = body.get("thinking") or {}
+    own_style = "adaptive" if asked.get("type") == "adaptive" else "budget"
+    style = target.quirks.thinking_style or own_style
+    restyled = asked.get("type") in ("adaptive", "enabled") and style != own_style
+    if level == "off":
+        return _turn_off(body, overruled=target.reasoning is not None)
+    if not prepared.like or target.reasoning or restyled:
+        level = _turn_on(body, level, style, target)
+    thinking = body.get("thinking") or {}
+    if thinking and not _may_think(body, prepared):
+        prepared.dropped.add("reasoning")
+        return _turn_off(body, overruled=True)
+    if (thinking.get("budget_tokens") or 0) >= body["max_tokens"]:
+        body["thinking"] = thinking | {"budget_tokens": _room(body["max_tokens"])}
+    if thinking and thinking != asked:
+        for name in ("temperature", "top_p", "top_k"):
+            if body.pop(name, None) is not None:
+                prepared.dropped.add(name)
+    return level
+
+
+def _turn_on(body: Json, level: Level, style: str, target: Target) -> Level:
+    display = present(display=(body.get("thinking") or {}).get("display"))
+    if style == "adaptive":
+        level = at_most(level, target.quirks.max_effort)
+        body["thinking"] = {"type": "adaptive", **display}
+        body["output_config"] = (body.get("output_config") or {}) | {"effort": level}
+    else:
+        budget = min(BUDGETS[level], _room(body["max_tokens"]))
+        body["thinking"] = {"type": "enabled", "budget_tokens": budget, **display}
+        _drop_effort(body)
+    return level
+
+
+def _turn_off(body: Json, overruled: bool) -> str:
+    body["thinking"] = {"type": "disabled"}
+    if not overruled:
+        return "off"
+    _drop_effort(body)
+    management = body.get("context_management")
+    if isinstance(management, dict) and isinstance(management.get("edits"), list):
+        # Clearing old thinking is refused unless thinking is on.
+        edits = [edit for edit in management["edits"] if not _clears_thinking(edit)]
+        body["context_management"] = management | {"edits": edits}
+    return "off"
+
+
+def _clears_thinking(edit: object) -> bool:
+    return isinstance(edit, dict) and str(edit.get("type")).startswith("clear_thinking")
+
+
+def _drop_effort(body: Json) -> None:
+    if config := without(body.pop("output_config", None) or {}, "effort"):
+        body["output_config"] = config
+
+
+def _room(max_tokens: int) -> int:
+    return max(_MIN_BUDGET, max_tokens * 3 // 4)
+
+
+def _may_think(body: Json, prepared: Prepared) -> bool:
+    choice = prepared.toolbox.choice
+    budgeted = body["thinking"]["type"] == "enabled"
+    if prepared.prefilled:
+        return False
+    if choice and choice.mode == "required" and (budgeted or not prepared.like):
+        return False
+    return not budgeted or (body["max_tokens"] > _MIN_BUDGET and _turn_thought(prepared.messages))
+
+
+def _turn_thought(messages: list[Message]) -> bool:
+    """Whether the assistant turn under way, if there is one, opened with thinking."""
+    turn: list[Message] = []
+    for message in reversed(messages):
+        if message.role == "assistant":
+            turn.append(message)
+        elif message.role == "user" and not isinstance(message.parts[0], ToolResult):
+            break
+    return not turn or any(isinstance(m.parts[0], Thinking) for m in (turn[0], turn[-1]))

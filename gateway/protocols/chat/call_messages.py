@@ -1,0 +1,144 @@
+"""Writes a prepared history as Chat messages."""
+
+from collections.abc import Sequence
+
+from gateway.protocols.conversation import (
+    Json,
+    Media,
+    Message,
+    Opaque,
+    Part,
+    Text,
+    Thinking,
+    ToolCall,
+    ToolResult,
+)
+from gateway.protocols.history import Prepared
+from gateway.protocols.quirks import Quirks
+from gateway.protocols.wire_json import loads, present, without
+
+_REASONING = ("reasoning_content", "reasoning")
+# What Google documents for a call that another model made.
+_FOREIGN_SIGNATURE = "skip_thought_signature_validator"
+
+
+def carries(media: Media) -> bool:
+    return media.data is not None or (media.kind == "image" and media.url is not None)
+
+
+class MessageWriter:
+    def __init__(self, prepared: Prepared, quirks: Quirks) -> None:
+        self._like = prepared.like
+        self._dropped = prepared.dropped
+        self._quirks = quirks
+
+    def write(self, messages: list[Message]) -> list[Json]:
+        written: list[Json] = []
+        # Tool messages take no media, and nothing may come between them.
+        moved: list[Part] = []
+        for message in messages:
+            rest: list[Part] = []
+            for part in message.parts:
+                if isinstance(part, ToolResult):
+                    written.append(self._result(part, message, moved))
+                else:
+                    rest.append(part)
+            if message.parts and not rest:
+                continue
+            if moved and message.role == "user" and not self._like:
+                rest = moved + rest
+            elif moved:
+                written.append({"role": "user", "content": self.content(moved)})
+            moved = []
+            written.append(self._message(message, rest))
+        if moved:
+            written.append({"role": "user", "content": self.content(moved)})
+        return written
+
+    def content(self, parts: Sequence[Part], separator: str = "\n\n") -> str | list[Json]:
+        """Plain text goes as one string, which is all that some servers take."""
+        texts = [p for p in parts if isinstance(p, Text) and not (self._like and p.native)]
+        if len(texts) == len(parts):
+            return separator.join([part.text for part in texts])
+        return [self._part(part) for part in parts if isinstance(part, Text | Media | Opaque)]
+
+    def _message(self, message: Message, parts: list[Part]) -> Json:
+        native = message.native if self._like and message.native else {}
+        if message.role == "assistant":
+            return self._assistant(message, native)
+        if native and not message.edited:
+            return native
+        own = {} if native.get("role") == "tool" else native
+        return {"role": message.role} | own | {"content": self.content(parts)}
+
+    def _result(self, result: ToolResult, message: Message, moved: list[Part]) -> Json:
+        native = result.native if self._like and result.native else {}
+        media = [part for part in result.content if isinstance(part, Media)]
+        if native is message.native and not message.edited and not media:
+            return native
+        parts: list[Part] = [part for part in result.content if not isinstance(part, Media)]
+        if result.is_error:
+            parts.insert(0, Text("[The tool reported an error.]"))
+        if media:
+            parts.append(Text("[The attachments of this result follow in a user message.]"))
+            moved += [Text(f"[Attached to the result of {result.call_id}]"), *media]
+        content = self.content(parts, "\n")
+        return native | {"role": "tool", "tool_call_id": result.call_id, "content": content}
+
+    def _assistant(self, message: Message, native: Json) -> Json:
+        calls = [part for part in message.parts if isinstance(part, ToolCall)]
+        thoughts = [part for part in message.parts if isinstance(part, Thinking)]
+        if native and not message.edited:
+            written = dict(native)
+        else:
+            said = [part for part in message.parts if not isinstance(part, ToolCall | Thinking)]
+            written = without(native, "reasoning_details", "refusal", "tool_calls")
+            written |= {
+                "role": "assistant",
+                "content": self.content(said) or (None if calls else ""),
+            }
+            if not any(written.get(key) for key in _REASONING):
+                written |= present(reasoning_content="".join(t.text for t in thoughts) or None)
+            if details := [detail for thought in thoughts for detail in _details(thought)]:
+                written["reasoning_details"] = details
+        if calls:
+            written["tool_calls"] = [self._call(call, call is calls[0]) for call in calls]
+        if self._quirks.reasoning_replay == "strip":
+            if thoughts:
+                self._dropped.add("thinking")
+            return without(written, *_REASONING, "reasoning_details")
+        if self._quirks.reasoning_replay == "require" and calls:
+            # Kimi refuses an empty one.
+            written["reasoning_content"] = "".join(t.text for t in thoughts) or " "
+        return written
+
+    def _call(self, call: ToolCall, first: bool) -> Json:
+        native = without(call.native, "extra_content") if self._like and call.native else {}
+        function = native.get("function", {}) | {"name": call.name, "arguments": call.arguments}
+        written = native | {"id": call.id, "type": "function", "function": function}
+        if call.signature or (first and self._quirks.signed_calls):
+            value = call.signature.value if call.signature else _FOREIGN_SIGNATURE
+            written["extra_content"] = {"google": {"thought_signature": value}}
+        return written
+
+    def _part(self, part: Text | Media | Opaque) -> Json:
+        if isinstance(part, Opaque):
+            return part.native
+        native = part.native if self._like and part.native else {}
+        if isinstance(part, Text):
+            return native | {"type": "text", "text": part.text}
+        if native:
+            return native
+        url = part.url if part.data is None else f"data:{part.media_type};base64,{part.data}"
+        if part.kind == "image":
+            return {"type": "image_url", "image_url": {"url": url}}
+        return {"type": "file", "file": {"filename": part.name or "document.pdf", "file_data": url}}
+
+
+def _details(thought: Thinking) -> list[Json]:
+    """The value came back through the client, so it may be anything."""
+    try:
+        details = loads(thought.signature.value.encode()) if thought.signature else []
+    except ValueError:
+        return []
+    return details if isinstance(details, list) else []

@@ -1,0 +1,186 @@
+"""Reads a Chat provider's reply."""
+
+from typing import Any
+
+from gateway.protocols.chat import stops
+from gateway.protocols.chat.call_deltas import CallDeltas
+from gateway.protocols.chat.think_tags import ThinkTags
+from gateway.protocols.codec import ProviderError
+from gateway.protocols.conversation import Json, Signature
+from gateway.protocols.decoding import FrameDecoder, derived_stop, tokens, typed
+from gateway.protocols.history import Prepared
+from gateway.protocols.quirks import Quirks
+from gateway.protocols.stream import Passthrough, Piece, Signed, StopReason, ThinkingDelta
+from gateway.protocols.wire_json import dump_text, without
+
+_KNOWN_DELTA = frozenset(
+    {"role", "content", "refusal", "tool_calls", "index"}
+    | {"reasoning", "reasoning_content", "reasoning_details"}
+)
+_PER_CHUNK = ("choices", "usage", "object", "obfuscation")
+
+
+class ChatDecoder(FrameDecoder):
+    def __init__(self, prepared: Prepared, issuer: str, quirks: Quirks) -> None:
+        super().__init__(prepared, issuer)
+        self._like = prepared.like
+        self._tags = ThinkTags("none" if prepared.prefilled else quirks.think_tags)
+        self._calls = CallDeltas(self)
+        self._details: list[Json] = []
+        self._spoke = False
+        self._refused = False
+        self._finish: StopReason | None = None
+
+    def read_frame(self, frame: Json, out: list[Piece]) -> None:
+        choices = typed(frame.get("choices"), list)
+        if self.reading.opening is None and choices:
+            self.reading.opening = without(frame, *_PER_CHUNK)
+        if usage := frame.get("usage") or ("x_groq" in frame and frame["x_groq"].get("usage")):
+            self._usage(usage, frame)
+        if not choices:
+            return
+        choice = choices[0]
+        reason = typed(choice.get("finish_reason"), str).lower()
+        if choice.get("error") or (reason and any(w in reason for w in stops.FAILURE_WORDS)):
+            raise ProviderError(frame)
+        if delta := choice.get("delta"):
+            self._delta(delta, choice, out)
+        if choice.get("usage"):  # Kimi
+            self._usage(choice["usage"], frame)
+        if reason:
+            self._finish = stops.READ.get(reason, "end")
+            extra = without(
+                choice, "index", "delta", "message", "finish_reason", "logprobs", "usage"
+            )
+            self._note_ending(frame, choice=extra)
+        if self._finish:
+            self._settle(self._finish, out)
+
+    def read_document(self, document: Json, out: list[Piece]) -> None:
+        choice = document["choices"][0]
+        message = typed(choice.get("message"), dict)
+        calls = [c | {"index": i} for i, c in enumerate(typed(message.get("tool_calls"), list))]
+        delta = message | {"tool_calls": calls}
+        self.read_frame(document | {"choices": [choice | {"delta": delta}]}, out)
+
+    def _delta(self, delta: Json, choice: Json, out: list[Piece]) -> None:
+        content = delta.get("content")
+        plain = len(delta) == 1 and "content" in delta
+        if not plain:
+            self._reasoning(delta, out)
+        if type(content) is list:  # Mistral's thinking models
+            content = self._chunks(content, out)
+        if text := typed(content, str):
+            self.reading.progress += 1
+            logprobs = choice.get("logprobs")
+            native = {"chat": {"logprobs": logprobs}} if logprobs else None
+            self._emit(*self._tags.split(text), out, native)
+        if plain:
+            return
+        if refusal := typed(delta.get("refusal"), str):
+            self.reading.progress += 1
+            self._refused = True
+            self.emit_text(refusal, out, {"chat": {"refusal": True}})
+        for call in typed(delta.get("tool_calls"), list):
+            self._emit(*self._tags.flush(), out)
+            self._sign(out)
+            self._calls.add(call)
+        if extra := {key: v for key, v in delta.items() if v and key not in _KNOWN_DELTA}:
+            self._unknown(extra, out)
+
+    def _unknown(self, extra: Json, out: list[Piece]) -> None:
+        if "annotations" in extra or "executed_tools" in extra:
+            self.reading.hosted_tool_ran = True
+        if self._like:
+            out.append(Passthrough("chat", ", ".join(extra), extra))
+
+    def _emit(self, thinking: str, text: str, out: list[Piece], native: Json | None = None) -> None:
+        if thinking:
+            self.reading.thinking_open = True
+            out.append(ThinkingDelta(thinking))
+        if text:
+            if not self._spoke:
+                self._sign(out)
+                self._spoke = True
+            self.reading.thinking_open = False
+            self.emit_text(text, out, native)
+
+    def _reasoning(self, delta: Json, out: list[Piece]) -> None:
+        details = typed(delta.get("reasoning_details"), list)
+        for detail in details:
+            self.hold(len(dump_text(detail)))
+            self._details.append(typed(detail, dict))
+        text = delta.get("reasoning_content") or delta.get("reasoning")
+        text = text or "".join(d.get("text") or d.get("summary") or "" for d in details)
+        if text or details:
+            self.reading.progress += 1
+            self._tags.expect_no_opener()
+            self._emit(typed(text, str), "", out)
+
+    def _chunks(self, chunks: list[Json], out: list[Piece]) -> str:
+        for chunk in chunks:
+            thoughts = typed(chunk.get("thinking"), list)
+            self._reasoning({"reasoning": "".join(t.get("text", "") for t in thoughts)}, out)
+        return "".join(chunk.get("text", "") for chunk in chunks)
+
+    def _sign(self, out: list[Piece]) -> None:
+        """Keeps the reasoning details for replay, if they hold more than the text."""
+        self.reading.thinking_open = False
+        details, self._details = self._details, []
+        if any(detail.get("signature") or detail.get("data") for detail in details):
+            out.append(
+                Signed(Signature("chat", dump_text(_merged(details)), self.issuer, "details"))
+            )
+
+    def _settle(self, finish: StopReason, out: list[Piece]) -> None:
+        self._emit(*self._tags.flush(), out)
+        self._calls.finish(cut_short=finish != "end")
+        # Clients take the last block for the answer, so no thinking may trail a final text.
+        if self.reading.calls or not self._spoke:
+            self._sign(out)
+        stop = "refusal" if self._refused and finish == "end" else finish
+        self.reading.stop = derived_stop(stop, self.reading.calls)
+
+    def _note_ending(self, frame: Json, **parts: Any) -> None:
+        self.reading.ending = (self.reading.ending or {}) | parts
+        self.reading.ending["fields"] = without(frame, *_PER_CHUNK, "id", "created", "model")
+
+    def _usage(self, node: Json, frame: Json) -> None:
+        self._note_ending(frame, usage=node)
+        usage = self.reading.usage
+        prompt, output = tokens(node, "prompt_tokens"), tokens(node, "completion_tokens")
+        inputs = typed(node.get("prompt_tokens_details"), dict)
+        outputs = typed(node.get("completion_tokens_details"), dict)
+        usage.cache_read = (
+            tokens(inputs, "cached_tokens")
+            or tokens(node, "prompt_cache_hit_tokens")
+            or tokens(node, "cached_tokens")
+            or usage.cache_read
+        )
+        usage.cache_write = tokens(inputs, "cache_write_tokens") or usage.cache_write
+        usage.reasoning = tokens(outputs, "reasoning_tokens") or usage.reasoning
+        if prompt is not None:
+            usage.input = max(prompt - usage.cache_read - usage.cache_write, 0)
+        if output is None:
+            return
+        # Where reasoning is counted apart from the completion, only the total shows it.
+        apart = 0 if prompt is None else (tokens(node, "total_tokens") or 0) - prompt - output
+        if apart > 0 and (not outputs or apart == usage.reasoning):
+            usage.output, usage.reasoning = output + apart, apart
+        else:
+            usage.output = output
+
+
+def _merged(details: list[Json]) -> list[Json]:
+    """Streamed fragments of one detail, put together as the provider wants them back."""
+    merged: list[Json] = []
+    for detail in details:
+        last = merged[-1] if merged else {}
+        same = all(last.get(key) == detail.get(key) for key in ("type", "index"))
+        if not last or not same or detail.get("data") or last.get("signature"):
+            merged.append(dict(detail))
+            continue
+        for key, value in detail.items():
+            if value:
+                last[key] = (last.get(key) or "") + value if key in ("text", "summary") else value
+    return merged

@@ -1,0 +1,136 @@
+"""Reads a Chat client's request."""
+
+from itertools import takewhile
+from typing import Literal
+
+from gateway.protocols import fields
+from gateway.protocols.chat.request_messages import SYSTEM_ROLES, read_message
+from gateway.protocols.codec import BadRequest
+from gateway.protocols.conversation import (
+    Json,
+    Level,
+    OutputSchema,
+    Request,
+    Text,
+    Tool,
+    ToolChoice,
+)
+from gateway.protocols.reasoning import EFFORTS, level_of_budget
+
+_TRANSLATED = frozenset(
+    {"model", "stream", "stream_options", "messages", "tools", "tool_choice", "stop", "n"}
+    | {"parallel_tool_calls", "max_tokens", "max_completion_tokens", "response_format"}
+    | {"reasoning_effort", "reasoning", "temperature", "top_p", "top_k"}
+)
+_MODES: dict[str, Literal["auto", "none", "required"]] = {
+    "auto": "auto",
+    "none": "none",
+    "required": "required",
+    "any": "required",
+}
+
+
+def read_request(body: Json) -> Request:
+    model = fields.name(body, "model")
+    handles: list[str] = []
+    messages = [read_message(node, at, handles) for node, at in fields.objects(body, "messages")]
+    if not messages:
+        raise BadRequest("messages: at least one message is required")
+    if fields.count(body, "n") not in (None, 1):
+        raise BadRequest("n: only one choice per request is supported")
+    if body.get("functions"):
+        raise BadRequest("functions: this retired field is not supported; send tools instead")
+    fields.optional(body, "stream_options", dict)
+    opening = len(leading_system(body))
+    limits = [fields.count(body, key) for key in ("max_completion_tokens", "max_tokens")]
+    stop = body.get("stop")
+    return Request(
+        protocol="chat",
+        model=model,
+        stream=bool(fields.optional(body, "stream", bool)),
+        messages=messages[opening:],
+        native=body,
+        system=[p for message in messages[:opening] for p in message.parts if isinstance(p, Text)],
+        tools=_tools(body),
+        max_output=next((limit for limit in limits if limit is not None), None),
+        reasoning=_reasoning(body),
+        handles=handles,
+        tool_choice=_tool_choice(body),
+        parallel_calls=fields.optional(body, "parallel_tool_calls", bool),
+        output_schema=_output_schema(body),
+        stop_sequences=[stop] if isinstance(stop, str) else fields.strings(body, "stop"),
+        temperature=fields.number(body, "temperature"),
+        top_p=fields.number(body, "top_p"),
+        top_k=fields.optional(body, "top_k", int),
+        untranslated=[key for key in body if key not in _TRANSLATED and body[key] is not None],
+    )
+
+
+def leading_system(body: Json) -> list[Json]:
+    """The system messages that open the history. The last message is never one of them."""
+    return list(takewhile(lambda node: node["role"] in SYSTEM_ROLES, body["messages"][:-1]))
+
+
+def _tools(body: Json) -> list[Tool]:
+    tools = [_tool(node, where) for node, where in fields.objects(body, "tools")]
+    if body.get("web_search_options") is not None:
+        tools.append(Tool("web_search", "hosted"))
+    return tools
+
+
+def _tool(node: Json, where: str) -> Tool:
+    kind = fields.optional(node, "type", str, where) or "function"
+    if kind not in ("function", "custom"):
+        return Tool(kind, "hosted", native=node)
+    inner, at = fields.required(node, kind, dict, where), f"{where}{kind}."
+    name = fields.name(inner, "name", at)
+    description = fields.optional(inner, "description", str, at) or ""
+    cache = fields.optional(node, "cache_control", dict, where)
+    if kind == "function":
+        schema = fields.optional(inner, "parameters", dict, at)
+        return Tool(name, "function", description, schema, native=node, cache=cache)
+    form = fields.optional(inner, "format", dict, at) or {}
+    grammar = fields.optional(form, "grammar", dict, f"{at}format.") or {}
+    if definition := fields.optional(grammar, "definition", str, f"{at}format.grammar."):
+        description += f"\n\nThe input must follow this grammar:\n{definition}"
+    return Tool(name, "freeform", description, native=node, cache=cache)
+
+
+def _tool_choice(body: Json) -> ToolChoice | None:
+    if isinstance(body.get("tool_choice"), str):
+        return ToolChoice(fields.one_of(body, "tool_choice", _MODES))
+    node = fields.optional(body, "tool_choice", dict)
+    if node is None:
+        return None
+    if node.get("type") != "allowed_tools":
+        return ToolChoice("required", _tool(node, "tool_choice.").name)
+    inner = fields.required(node, "allowed_tools", dict, "tool_choice.")
+    where = "tool_choice.allowed_tools."
+    allowed = tuple(_tool(tool, at).name for tool, at in fields.objects(inner, "tools", where))
+    return ToolChoice(fields.one_of(inner, "mode", _MODES, where), allowed=allowed)
+
+
+def _reasoning(body: Json) -> Level | None:
+    node = fields.optional(body, "reasoning", dict) or {}
+    effort = fields.optional(body, "reasoning_effort", str)
+    if effort := effort or fields.optional(node, "effort", str, "reasoning."):
+        return EFFORTS.get(effort)
+    if budget := fields.count(node, "max_tokens", "reasoning."):
+        return level_of_budget(budget)
+    enabled = fields.optional(node, "enabled", bool, "reasoning.")
+    return None if enabled is None else "medium" if enabled else "off"
+
+
+def _output_schema(body: Json) -> OutputSchema | None:
+    node = fields.optional(body, "response_format", dict)
+    if not node or fields.required(node, "type", str, "response_format.") == "text":
+        return None
+    if node["type"] != "json_schema":
+        return OutputSchema(None)
+    inner = fields.required(node, "json_schema", dict, "response_format.")
+    where = "response_format.json_schema."
+    return OutputSchema(
+        fields.optional(inner, "schema", dict, where),
+        fields.optional(inner, "name", str, where) or "answer",
+        bool(fields.optional(inner, "strict", bool, where)),
+    )

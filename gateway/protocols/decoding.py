@@ -1,0 +1,171 @@
+"""What every decoder does alike: framing, limits, whole calls and the stop reason."""
+
+from abc import abstractmethod
+from typing import Any, TypeVar
+
+from gateway.protocols import sse
+from gateway.protocols.codec import Decoder, MalformedReply, ProviderError, Reading
+from gateway.protocols.conversation import Json, ToolCall
+from gateway.protocols.history import Prepared
+from gateway.protocols.stream import Piece, StopReason, TextDelta
+from gateway.protocols.toolbox import digest
+from gateway.protocols.wire_json import loads
+
+T = TypeVar("T")
+
+MAX_HELD_CHARACTERS = 16 << 20
+MAX_CALLS = 1024
+_MAX_TOKENS = 2**31 - 1
+# The first byte of a field name, a comment or a byte order mark.
+_SSE_STARTS = b"deir:\xef"
+# What walking JSON of the wrong shape raises.
+_WRONG_SHAPE = (AttributeError, LookupError, TypeError, ValueError)
+
+
+def typed(value: Any, kind: type[T]) -> T:
+    """The value, with null read as empty."""
+    if type(value) is kind:
+        return value
+    if value is None:
+        return kind()
+    raise MalformedReply(f"the reply has {type(value).__name__} where {kind.__name__} belongs")
+
+
+def tokens(node: Json, key: str) -> int | None:
+    value = node.get(key)
+    if value is None:
+        return None
+    if type(value) not in (int, float) or not 0 <= value <= _MAX_TOKENS:
+        raise MalformedReply(f"the reply's {key} is not a count")
+    return int(value)
+
+
+def derived_stop(stop: StopReason, calls: list[ToolCall]) -> StopReason:
+    """Providers misreport whether they called tools, and agents act on the reason alone."""
+    if stop in ("end", "stop_sequence") and calls:
+        return "tool_use"
+    return "end" if stop == "tool_use" and not calls else stop
+
+
+class FrameDecoder(Decoder):
+    """Hands a subclass each SSE frame as an object, or the one document that came instead."""
+
+    def __init__(self, prepared: Prepared, issuer: str) -> None:
+        self.reading = Reading()
+        self.issuer = issuer
+        self._toolbox = prepared.toolbox
+        self._call_ids = set(prepared.call_ids)
+        self._space = prepared.trimmed_space
+        self._splitter = sse.Splitter()
+        self._is_sse = False
+        self._document = bytearray()
+        self._held = 0
+
+    @abstractmethod
+    def read_frame(self, frame: Json, out: list[Piece]) -> None: ...
+
+    @abstractmethod
+    def read_document(self, document: Json, out: list[Piece]) -> None: ...
+
+    def feed(self, data: bytes, out: list[Piece]) -> None:
+        if not self._is_sse and not self._document:
+            data = data.lstrip()
+            self._is_sse = bool(data) and data[0] in _SSE_STARTS
+        if self._is_sse:
+            for event, payload in self._splitter.feed(data):
+                self._dispatch(event, payload, out)
+            return
+        self._document += data
+        if len(self._document) > sse.MAX_FRAME_BYTES:
+            raise MalformedReply(f"the reply is over {sse.MAX_FRAME_BYTES >> 20} MiB")
+
+    def close(self, out: list[Piece]) -> None:
+        for event, payload in self._splitter.close():
+            if payload == b"[DONE]" or _is_json(payload):
+                self._dispatch(event, payload, out)
+        if not self._document:
+            return
+        raw, self._document = bytes(self._document), bytearray()
+        try:
+            document = loads(raw)
+            # Google's endpoints wrap an error in an array.
+            first = document[0] if type(document) is list and len(document) == 1 else document
+            _raise_if_error(first)
+            self.read_document(first, out)
+        except _WRONG_SHAPE as error:
+            raise MalformedReply("the reply is neither an event stream nor an answer") from error
+        if self.reading.stop is None:
+            raise MalformedReply("the reply is not a finished answer")
+        self.reading.complete = True
+
+    def emit_text(self, text: str, out: list[Piece], native: Json | None = None) -> None:
+        while self._space and text:
+            if text[0] == self._space[0]:
+                text, self._space = text[1:], self._space[1:]
+            else:
+                self._space = ""
+        if text:
+            out.append(TextDelta(text, native))
+
+    def hold(self, characters: int) -> None:
+        """Counts what is kept back until it is whole."""
+        self._held += characters
+        if self._held > MAX_HELD_CHARACTERS:
+            raise MalformedReply(f"the reply's unsent parts pass {MAX_HELD_CHARACTERS >> 20} MiB")
+
+    def hold_arguments(self, fragment: str) -> None:
+        self.hold(len(fragment))
+        self.reading.arguments.append(fragment)
+
+    def release(self, call: ToolCall) -> ToolCall:
+        """Adds a whole call to the reading, under an id that the client has not met."""
+        if len(self.reading.calls) >= MAX_CALLS:
+            raise MalformedReply(f"the reply has more than {MAX_CALLS} tool calls")
+        call = self._toolbox.incoming(call)
+        while not call.id or call.id in self._call_ids:
+            call.id = "call_" + digest(f"{call.id}/{len(self._call_ids)}/{call.arguments}", 24)
+        self._call_ids.add(call.id)
+        self.reading.calls.append(call)
+        return call
+
+    def withdraw(self, call: ToolCall) -> None:
+        self.reading.calls.remove(call)
+        self._call_ids.discard(call.id)
+
+    def _dispatch(self, event: bytes, payload: bytes, out: list[Piece]) -> None:
+        if self.reading.complete:
+            return
+        try:
+            frame = loads(payload)
+        except ValueError as error:
+            if event == b"error":
+                message = payload.decode(errors="replace")
+                raise ProviderError({"error": {"message": message}}) from error
+            if payload.strip() == b"[DONE]":
+                self.reading.complete = True
+            elif payload.strip() and event != b"ping":
+                raise MalformedReply(f"a frame of the reply is not JSON: {error}") from error
+            return
+        if event == b"error":
+            wrapped = isinstance(frame, dict) and ("error" in frame or frame.get("type") == "error")
+            raise ProviderError(frame if wrapped else {"error": frame})
+        try:
+            _raise_if_error(frame)
+            self.read_frame(frame, out)
+        except _WRONG_SHAPE as error:
+            raise MalformedReply("a frame of the reply has the wrong shape") from error
+
+
+def _raise_if_error(frame: Json) -> None:
+    if frame.get("error") or frame.get("type") == "error" or frame.get("object") == "error":
+        raise ProviderError(frame)
+    if (status := frame.get("base_resp")) and status.get("status_code"):  # MiniMax
+        raise ProviderError(frame)
+
+
+def _is_json(payload: bytes) -> bool:
+    try:
+        loads(payload)
+    except ValueError:
+        return False
+    return True

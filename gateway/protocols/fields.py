@@ -1,0 +1,75 @@
+"""Typed access to a client's request. `where` is the path to the node, ending in a dot."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeVar
+
+from gateway.protocols.codec import BadRequest
+from gateway.protocols.conversation import Json
+
+T = TypeVar("T")
+
+_NAMES: dict[type, str] = {
+    str: "a string",
+    int: "an integer",
+    bool: "true or false",
+    list: "an array",
+    dict: "an object",
+}
+
+
+def optional(node: Json, key: str, kind: type[T], where: str = "") -> T | None:
+    value = node.get(key)
+    if value is None or type(value) is kind:
+        return value
+    raise BadRequest(f"{where}{key}: must be {_NAMES[kind]}")
+
+
+def required(node: Json, key: str, kind: type[T], where: str = "") -> T:
+    value = node.get(key)
+    if type(value) is kind:
+        return value
+    raise BadRequest(
+        f"{where}{key}: " + ("is required" if value is None else f"must be {_NAMES[kind]}")
+    )
+
+
+def name(node: Json, key: str, where: str = "") -> str:
+    if value := required(node, key, str, where):
+        return value
+    raise BadRequest(f"{where}{key}: must not be empty")
+
+
+def number(node: Json, key: str, where: str = "") -> float | None:
+    value: float | None = node.get(key)
+    if value is None or type(value) in (int, float):
+        return value
+    raise BadRequest(f"{where}{key}: must be a number")
+
+
+def count(node: Json, key: str, where: str = "") -> int | None:
+    value = optional(node, key, int, where)
+    if value is not None and value < 0:
+        raise BadRequest(f"{where}{key}: must not be negative")
+    return value
+
+
+def one_of(node: Json, key: str, choices: Mapping[str, T], where: str = "") -> T:
+    value = required(node, key, str, where)
+    if value not in choices:
+        raise BadRequest(f"{where}{key}: must be one of {', '.join(choices)}")
+    return choices[value]
+
+
+def strings(node: Json, key: str, where: str = "") -> list[str]:
+    values: list[Any] = optional(node, key, list, where) or []
+    if any(type(value) is not str for value in values):
+        raise BadRequest(f"{where}{key}: must hold only strings")
+    return values
+
+
+def objects(node: Json, key: str, where: str = "") -> Iterator[tuple[Json, str]]:
+    """Each object of an array that may be absent, with its own `where`."""
+    for index, item in enumerate(optional(node, key, list, where) or ()):
+        if type(item) is not dict:
+            raise BadRequest(f"{where}{key}.{index}: must be an object")
+        yield item, f"{where}{key}.{index}."

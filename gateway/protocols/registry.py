@@ -1,0 +1,10 @@
+"""Every protocol, by name."""
+
+from gateway.protocols.anthropic.codec import AnthropicCodec
+from gateway.protocols.chat.codec import ChatCodec
+from gateway.protocols.codec import Codec
+
+CODECS: dict[str, Codec] = {
+    "anthropic": AnthropicCodec(),
+    "chat": ChatCodec(),
+}

@@ -1,0 +1,124 @@
+"""JSON Schemas reshaped for what providers take. Odd shapes are left for the provider to judge."""
+
+from collections.abc import Callable
+from typing import Any
+
+from gateway.protocols.conversation import Json
+from gateway.protocols.wire_json import without
+
+_COMBINATORS = ("allOf", "anyOf", "oneOf")
+_GEMINI_KEYWORDS = frozenset(
+    {"type", "description", "title", "nullable", "enum", "default", "anyOf", "pattern"}
+    | {"properties", "required", "minProperties", "maxProperties", "propertyOrdering"}
+    | {"items", "minItems", "maxItems", "minLength", "maxLength", "minimum", "maximum"}
+)
+# References can multiply without end, so only so many are written out.
+_MAX_REFERENCES = 200
+_MAX_INLINE_DEPTH = 24
+
+
+def object_root(schema: Json | None) -> Json:
+    """The schema as one object, since a combinator at a tool's root is refused."""
+    if not schema:
+        return {"type": "object", "properties": {}}
+    if not any(word in schema for word in _COMBINATORS):
+        return schema if schema.get("type") == "object" else {**schema, "type": "object"}
+    properties, required = _members(schema, _References(schema), 0)
+    root = without(schema, *_COMBINATORS, "required") | {"type": "object", "properties": properties}
+    return root | {"required": required} if required else root
+
+
+def gemini_subset(schema: Json) -> Json:
+    return _subset(schema, _References(schema), 0)
+
+
+def closed(schema: Any) -> Any:
+    """The schema with `additionalProperties: false` on each object that does not say."""
+    if not isinstance(schema, dict):
+        return schema
+    result = _map_children(schema, closed)
+    if result.get("type") == "object" or "properties" in result:
+        result.setdefault("additionalProperties", False)
+    return result
+
+
+class _References:
+    def __init__(self, root: Json) -> None:
+        self._root = root
+        self._left = _MAX_REFERENCES
+
+    def resolve(self, node: Any, depth: int) -> Json:
+        if not isinstance(node, dict):
+            return {}
+        reference = node.get("$ref")
+        if not isinstance(reference, str):
+            return node
+        self._left -= 1
+        found: Any = self._root if self._left >= 0 and depth < _MAX_INLINE_DEPTH else None
+        for step in reference.split("/")[1:]:
+            found = _dict(found).get(step)
+        return without((_dict(found) or {"type": "object"}) | node, "$ref")
+
+
+def _members(node: Json, references: _References, depth: int) -> tuple[Json, list[str]]:
+    """Every branch's properties, and the names that every valid value must have."""
+    variants = {name: [value] for name, value in _dict(node.get("properties")).items()}
+    required = [name for name in _list(node.get("required")) if isinstance(name, str)]
+    for word in _COMBINATORS:
+        branches = [
+            _members(references.resolve(branch, depth), references, depth + 1)
+            for branch in _list(node.get(word))
+        ]
+        for properties, names in branches:
+            for name, value in properties.items():
+                if value not in variants.setdefault(name, []):
+                    variants[name].append(value)
+            required += [n for n in names if word == "allOf" or all(n in b[1] for b in branches)]
+    merged = {name: v[0] if len(v) == 1 else {"anyOf": v} for name, v in variants.items()}
+    return merged, list(dict.fromkeys(required))
+
+
+def _subset(schema: Any, references: _References, depth: int) -> Json:
+    node = dict(references.resolve(schema, depth))
+    for branch in _list(node.pop("allOf", None)):
+        extra = references.resolve(branch, depth)
+        properties = _dict(extra.get("properties")) | _dict(node.get("properties"))
+        node = extra | node | ({"properties": properties} if properties else {})
+    if "oneOf" in node:
+        node["anyOf"] = node["oneOf"]
+    if "const" in node:
+        node["enum"] = [node["const"]]
+    if kinds := _list(node.get("type")):
+        node["type"] = next((kind for kind in kinds if kind != "null"), "string")
+        node["nullable"] = "null" in kinds
+    if "enum" in node and all(isinstance(value, str) for value in _list(node["enum"])):
+        node.setdefault("type", "string")
+    else:
+        node.pop("enum", None)
+    if node.get("type") == "array" and not _dict(node.get("items")):
+        node["items"] = {"type": "string"}
+    if "required" in node:
+        known = _dict(node.get("properties"))
+        node["required"] = [n for n in _list(node["required"]) if isinstance(n, str) and n in known]
+    kept = {word: value for word, value in node.items() if word in _GEMINI_KEYWORDS}
+    return _map_children(kept, lambda child: _subset(child, references, depth + 1))
+
+
+def _map_children(node: Json, change: Callable[[Any], Any]) -> Json:
+    result = dict(node)
+    for word, value in node.items():
+        if word in ("properties", "$defs", "definitions"):
+            result[word] = {name: change(child) for name, child in _dict(value).items()}
+        elif word in _COMBINATORS:
+            result[word] = [change(child) for child in _list(value)]
+        elif word == "items":
+            result[word] = change(value)
+    return result
+
+
+def _dict(value: Any) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def _list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []

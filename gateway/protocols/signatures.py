@@ -1,0 +1,55 @@
+"""Signatures travel through the client sealed with their issuer, so no table has to keep them."""
+
+import base64
+from dataclasses import dataclass
+
+import orjson
+
+from gateway.protocols.codec import Target
+from gateway.protocols.conversation import Signature
+
+_MAGIC = b"tg1"
+_PREFIX = base64.b64encode(_MAGIC).decode()
+
+
+@dataclass(frozen=True, slots=True)
+class Unsealed:
+    signature: Signature
+    for_call: bool = False  # it belongs to a tool call, though it came in a thinking slot
+    text: str = ""  # the signed thinking, where the client's protocol would not keep it apart
+
+
+def seal(signature: Signature, *, for_call: bool = False, text: str = "") -> str:
+    content = [
+        signature.protocol,
+        signature.value,
+        signature.issuer,
+        signature.form,
+        for_call,
+        text,
+    ]
+    return base64.b64encode(_MAGIC + orjson.dumps(content)).decode()
+
+
+def unseal(value: str, protocol: str, form: str = "") -> Unsealed:
+    """What is not a seal of ours is a signature of unknown origin, in the given protocol."""
+    match _content(value):
+        case [str(own), str(inner), str() | None as issuer, str(kind), bool(for_call), str(text)]:
+            return Unsealed(Signature(own, inner, issuer, kind), for_call, text)
+    return Unsealed(Signature(protocol, value, None, form))
+
+
+def may_send(signature: Signature, protocol: str, target: Target) -> bool:
+    if target.strip_signatures or signature.protocol != protocol:
+        return False
+    return signature.issuer in (None, target.issuer)
+
+
+def _content(value: str) -> object:
+    if not value.startswith(_PREFIX):
+        return None
+    try:
+        # This reads both alphabets. Clients that hold it as bytes may also lose the padding.
+        return orjson.loads(base64.urlsafe_b64decode(value + "==")[len(_MAGIC) :])
+    except ValueError:
+        return None
