@@ -34,6 +34,9 @@ class Journal(Protocol):
     async def holder(self, handles: Sequence[str]) -> Holder | None:
         """Who issued one of these response, conversation or container ids."""
 
+    async def standing(self, queries: Sequence["SpendQuery"], starts_since: datetime) -> "Standing":
+        """The projections, with exactly those of our own events that were queued before now."""
+
 
 @dataclass(frozen=True, slots=True)
 class SpendQuery:

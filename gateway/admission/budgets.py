@@ -1,0 +1,145 @@
+"""Spend against each budget: what the ledger has recorded, plus the attempts in flight."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+
+from gateway.admission.obstacle import Obstacle
+from gateway.config.settings import Budget
+from ledger.journal import Dimension, Spend, SpendQuery
+
+DIMENSIONS: tuple[Dimension, ...] = ("provider", "model", "task", "client")
+EACH = "*"
+
+Spender = Mapping[Dimension, str]
+Group = tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Claim:
+    """The estimate for one attempt in flight."""
+
+    spender: Spender
+    estimate: Spend
+
+
+def period(per: str, at: datetime) -> tuple[datetime | None, datetime | None]:
+    midnight = at.astimezone(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
+    if per == "day":
+        return midnight, midnight + timedelta(days=1)
+    if per == "month":
+        first = midnight.replace(day=1)
+        return first, (first + timedelta(days=32)).replace(day=1)
+    return None, None
+
+
+class Meter:
+    """One budget. With a `*`, it keeps a separate figure for each group."""
+
+    def __init__(self, budget: Budget, at: datetime) -> None:
+        self.budget = budget
+        self.unit = next(u for u in ("usd", "tokens", "requests") if getattr(budget, u) is not None)
+        self.limit = Decimal(getattr(budget, self.unit))
+        self.terms = {d: getattr(budget, d) for d in DIMENSIONS if getattr(budget, d) is not None}
+        self.start, self.end = period(budget.per, at)
+        self.recorded: dict[Group, Decimal] = {}
+        self.in_flight: dict[Group, Decimal] = {}
+
+    @property
+    def query(self) -> SpendQuery:
+        # A model may be named with its provider, so `group` matches it and the query does not.
+        needed = {*self.terms, "provider"} if "model" in self.terms else self.terms
+        by = tuple(dimension for dimension in DIMENSIONS if dimension in needed)
+        where = tuple((d, v) for d, v in self.terms.items() if v != EACH and d != "model")
+        return SpendQuery(self.start, by, where)
+
+    def group(self, spender: Spender) -> Group | None:
+        """None where this budget is not the spender's."""
+        for dimension, wanted in self.terms.items():
+            qualified = dimension == "model" and wanted == "{provider}/{model}".format_map(spender)
+            if wanted not in (EACH, spender[dimension]) and not qualified:
+                return None
+        return tuple(spender[d] for d, wanted in self.terms.items() if wanted == EACH)
+
+    def advance(self, at: datetime) -> None:
+        if self.end is not None and at >= self.end:
+            self.start, self.end = period(self.budget.per, at)
+            self.recorded = {}
+
+    def add(
+        self, book: dict[Group, Decimal], spender: Spender, spend: Spend, sign: int = 1
+    ) -> None:
+        if (group := self.group(spender)) is None:
+            return
+        if total := book.get(group, Decimal(0)) + sign * getattr(spend, self.unit):
+            book[group] = total
+        else:
+            book.pop(group, None)
+
+    def amount(self, value: Decimal) -> str:
+        if self.unit == "usd":
+            return f"${round(value, 6).normalize():,f}"
+        return f"{value:,f} {self.unit}"
+
+    def describe(self, group: Group | None = None) -> str:
+        values = iter(group or ())
+        terms = [f"{d} {next(values, v) if v == EACH else v}" for d, v in self.terms.items()]
+        when = "in total" if self.budget.per == "total" else f"per {self.budget.per}"
+        return f"{self.amount(self.limit)} {when} for {', '.join(terms) or 'everything'}"
+
+    def obstacle(self, group: Group) -> Obstacle | None:
+        recorded = self.recorded.get(group, Decimal(0))
+        if recorded >= self.limit:
+            detail = f"the budget of {self.describe(group)} is spent ({self.amount(recorded)})"
+            return Obstacle("budget", detail, "rate_limit", self.end and self.end.timestamp())
+        if recorded + self.in_flight.get(group, 0) >= self.limit:
+            detail = f"attempts in flight may use up the budget of {self.describe(group)}"
+            return Obstacle("budget", detail, "rate_limit", busy=True)
+        return None
+
+
+class Budgets:
+    def __init__(self) -> None:
+        self.meters: list[Meter] = []
+        self._claims: set[Claim] = set()
+
+    def restore(self, meters: list[Meter], spends: Iterable[dict[Group, Spend]]) -> None:
+        for meter, rows in zip(meters, spends, strict=True):
+            by = meter.query.by
+            for values, spend in rows.items():
+                meter.add(meter.recorded, dict(zip(by, values, strict=True)), spend)
+            for claim in self._claims:
+                meter.add(meter.in_flight, claim.spender, claim.estimate)
+        self.meters = meters
+
+    def record(self, spender: Spender, spend: Spend, at: datetime) -> None:
+        for meter in self.meters:
+            meter.advance(at)
+            if meter.start is None or at >= meter.start:
+                meter.add(meter.recorded, spender, spend)
+
+    def reserve(self, claim: Claim) -> None:
+        self._claims.add(claim)
+        for meter in self.meters:
+            meter.add(meter.in_flight, claim.spender, claim.estimate)
+
+    def release(self, claim: Claim) -> None:
+        self._claims.remove(claim)
+        for meter in self.meters:
+            meter.add(meter.in_flight, claim.spender, claim.estimate, -1)
+
+    def obstacle(
+        self, spender: Spender, at: datetime, *, metered: bool, priced: bool
+    ) -> Obstacle | None:
+        found = []
+        for meter in self.meters:
+            group = meter.group(spender)
+            if group is None or (meter.unit == "usd" and not metered):
+                continue
+            if meter.unit == "usd" and not priced:
+                detail = f"it has no price, so the budget of {meter.describe(group)} cannot count "
+                return Obstacle("budget", detail + "it; add one under [prices]", "rate_limit")
+            meter.advance(at)
+            found.append(meter.obstacle(group))
+        return min(filter(None, found), key=lambda obstacle: obstacle.busy, default=None)

@@ -1,0 +1,164 @@
+"""Admission as a whole. What outlives an attempt changes here only by applying events."""
+
+import asyncio
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+
+from gateway.admission.budgets import Budgets, Claim, Meter, Spender
+from gateway.admission.cooldowns import KEY_REACHES, Cooldowns, Place
+from gateway.admission.gate import Gate
+from gateway.admission.obstacle import Obstacle
+from gateway.config.resolved import Config, Key, Model
+from gateway.config.settings import Cooldown
+from ledger.events import AttemptEnded, CooldownClosed, CooldownOpened, Event, Tokens
+from ledger.journal import Journal, Spend
+from replay.billing import charge, is_priced
+
+
+@dataclass(frozen=True, slots=True)
+class Demand:
+    """One operation, as admission sees it."""
+
+    operation: str
+    task: str
+    client: str
+    cooldown: Cooldown
+    waiter: asyncio.Event  # set when something that it waits for may have changed
+
+    def spender(self, model: Model) -> Spender:
+        who: Spender = {"task": self.task, "client": self.client}
+        return {**who, "provider": model.provider.name, "model": model.name}
+
+
+@dataclass(frozen=True, slots=True)
+class Clearance:
+    key: Key
+    probes: list[Place]
+
+
+@dataclass(slots=True)
+class Permit:
+    gate: Gate
+    claim: Claim
+    probes: list[Place]
+    departed: bool = False
+    released: bool = False
+
+
+class Admission:
+    def __init__(self) -> None:
+        self.cooldowns = Cooldowns()
+        self.budgets = Budgets()
+        self.gates: defaultdict[str, Gate] = defaultdict(Gate)
+        # A dict, because the order of waking must be the same on every run.
+        self.waiters: dict[asyncio.Event, None] = {}
+        self._missed: list[Event] | None = None
+
+    async def load(self, config: Config, journal: Journal, now: float) -> None:
+        """Takes up a config's budgets and limits, with their state from the projections."""
+        at = datetime.fromtimestamp(now, UTC)
+        meters = [Meter(budget, at) for budget in config.settings.budgets]
+        limits = {name: provider.rate_limit for name, provider in config.providers.items()}
+        window_s = max((limit.window_s for limit in limits.values() if limit), default=0)
+        missed = self._missed = []
+        try:
+            queries = [meter.query for meter in meters]
+            standing = await journal.standing(queries, at - timedelta(seconds=window_s))
+        finally:
+            self._missed = None
+        self.cooldowns.restore(standing.cooldowns)
+        self.budgets.restore(meters, standing.spend)
+        for event in missed:
+            self.apply(event)
+        for name, limit in limits.items():
+            if (gate := self.gates[name]).rate_limit != limit:
+                gate.rate_limit = limit
+                gate.departures = deque(at.timestamp() for at in standing.starts.get(name, ()))
+        self._wake()
+
+    def apply(self, event: Event) -> None:
+        if self._missed is not None:
+            self._missed.append(event)
+        data = event.data
+        if type(data) is AttemptEnded:
+            if self.budgets.meters and data.purpose != "discovery":
+                who: Spender = {"provider": data.provider, "model": data.model}
+                spend = Spend(data.cost_usd or Decimal(0), data.usage.total, 1)
+                spender: Spender = {**who, "task": event.task or "", "client": data.client}
+                self.budgets.record(spender, spend, event.at)
+        elif type(data) is CooldownOpened or type(data) is CooldownClosed:
+            self.cooldowns.apply(data)
+            self._wake()
+
+    def assess(
+        self, model: Model, keys: Sequence[Key], demand: Demand, now: float, *, last_resort: bool
+    ) -> Clearance | Obstacle:
+        """Checks cooldowns and budgets, and picks the first key that is not cooling."""
+        spent = self._over_budget(model, demand, now)
+        if spent and not spent.busy:
+            return spent
+        obstacles = []
+        for key in keys:
+            places = self.cooldowns.covering(model, key, demand.cooldown)
+            holding = [place for place in places if self.cooldowns.holds(place, now)]
+            if holding:
+                obstacle = self.cooldowns.obstacle(holding, model, now)
+                if not (last_resort and obstacle.borrowed):
+                    obstacles.append(obstacle)
+                    continue
+            return spent or Clearance(key, [place for place in places if place not in holding])
+        return min(obstacles, key=lambda obstacle: (not obstacle.borrowed, obstacle.until or now))
+
+    def crowding(self, model: Model, demand: Demand, now: float) -> Obstacle | None:
+        return self.gates[model.provider.name].obstacle(model.provider, demand.waiter, now)
+
+    def key_is_ready(self, model: Model, key: Key, demand: Demand, now: float) -> bool:
+        places = self.cooldowns.covering(model, key, demand.cooldown, KEY_REACHES)
+        return not any(self.cooldowns.holds(place, now) for place in places)
+
+    def admit(
+        self, model: Model, clearance: Clearance, demand: Demand, estimate: Tokens, now: float
+    ) -> Permit:
+        usd = None
+        if self.budgets.meters:
+            usd = charge(model.tariff, estimate, datetime.fromtimestamp(now, UTC)).cost_usd
+        claim = Claim(demand.spender(model), Spend(usd or Decimal(0), estimate.total, 1))
+        gate = self.gates[model.provider.name]
+        gate.enter()
+        self.budgets.reserve(claim)
+        self.cooldowns.probing.update(clearance.probes)
+        return Permit(gate, claim, clearance.probes)
+
+    def depart(self, permit: Permit, now: float) -> None:
+        permit.departed = True
+        permit.gate.depart(now)
+
+    def end_probe(self, permit: Permit) -> None:
+        if permit.probes:
+            self.cooldowns.probing.difference_update(permit.probes)
+            permit.probes = []
+            self._wake()
+
+    def release(self, permit: Permit) -> None:
+        if permit.released:
+            return
+        permit.released = True
+        permit.gate.exit(departed=permit.departed)
+        self.end_probe(permit)
+        self.budgets.release(permit.claim)
+        if self.budgets.meters:
+            self._wake()
+
+    def _over_budget(self, model: Model, demand: Demand, now: float) -> Obstacle | None:
+        if not self.budgets.meters:
+            return None
+        at, metered = datetime.fromtimestamp(now, UTC), model.tariff.billing == "metered"
+        priced = is_priced(model.tariff, at)
+        return self.budgets.obstacle(demand.spender(model), at, metered=metered, priced=priced)
+
+    def _wake(self) -> None:
+        for waiter in self.waiters:
+            waiter.set()

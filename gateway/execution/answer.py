@@ -1,0 +1,108 @@
+"""The one answer that the client sees, put together from any number of attempts."""
+
+from collections.abc import Sequence
+
+from gateway.execution.overlap import OverlapTrimmer
+from gateway.execution.redaction import Redactor
+from gateway.protocols.conversation import ToolCall
+from gateway.protocols.stream import Break, Passthrough, Piece, TextDelta, ThinkingDelta
+from ledger.events import PrefixDelivered, ReleasedCall
+
+
+class Track:
+    """A growing text, and how much of it the ledger has."""
+
+    def __init__(self) -> None:
+        self.parts: list[str] = []
+        self._recorded = 0
+        self._tail = ""
+
+    def take_new(self, redactor: Redactor) -> str:
+        if self._recorded == len(self.parts):
+            return ""
+        new, before = "".join(self.parts[self._recorded :]), self._tail
+        self._recorded, self._tail = len(self.parts), (before + new)[-redactor.longest - 1 :]
+        return redactor.excerpt(before, new)
+
+
+class Answer:
+    def __init__(self, redactor: Redactor, *, streamed: bool) -> None:
+        self._redactor, self._streamed = redactor, streamed
+        self._text, self._thinking, self._unsent_thinking = Track(), Track(), Track()
+        self._trimmer: OverlapTrimmer | None = None
+        self._parts_before = 0
+        self._held: list[Piece] = []
+        self._needs_break = False
+        self.prefix = ""  # what the client had when the current attempt began
+
+    @property
+    def grew(self) -> bool:
+        return len(self._text.parts) > self._parts_before
+
+    def next_attempt(self) -> None:
+        """Forgets what the last attempt said that the client never got."""
+        self.prefix = "".join(self._text.parts)
+        self._parts_before = len(self._text.parts)
+        self._trimmer = OverlapTrimmer(self.prefix) if self.prefix else None
+        self._held = []
+        # A new signature must not come to cover a dead attempt's thinking.
+        self._needs_break = bool(self._thinking.parts) and not self.prefix
+
+    def take(self, pieces: list[Piece]) -> list[Piece]:
+        """Returns what the client should get now."""
+        if not self._streamed:
+            self._held += pieces
+            return []
+        if self._trimmer:
+            pieces = self._past_the_seam(pieces, self._trimmer)
+        elif self._needs_break:
+            self._needs_break = False
+            pieces = [Break(), *pieces]
+        return self._deliver(pieces)
+
+    def finish(self) -> list[Piece]:
+        """Returns what was held back, now that the attempt's answer stands."""
+        if self._trimmer and (text := self._trimmer.finish()):
+            self._held.append(TextDelta(text))
+        held, self._held = self._held, []
+        return self._deliver(held)
+
+    def unrecorded(self, attempt: int, calls: Sequence[ToolCall] = ()) -> PrefixDelivered | None:
+        text = self._text.take_new(self._redactor)
+        thinking = self._thinking.take_new(self._redactor)
+        unsent = self._unsent_thinking.take_new(self._redactor)
+        if not (text or thinking or unsent or calls):
+            return None
+        released = [
+            ReleasedCall(id=call.id, name=call.name, arguments=self._redactor.text(call.arguments))
+            for call in calls
+        ]
+        return PrefixDelivered(
+            attempt=attempt,
+            characters=sum(map(len, [text, thinking, unsent, *(c.arguments for c in calls)])),
+            text=text,
+            thinking=thinking,
+            unsent_thinking=unsent,
+            calls=released,
+        )
+
+    def _deliver(self, pieces: list[Piece]) -> list[Piece]:
+        for piece in pieces:
+            if type(piece) is TextDelta:
+                self._text.parts.append(piece.text)
+            elif type(piece) is ThinkingDelta:
+                self._thinking.parts.append(piece.text)
+        return pieces
+
+    def _past_the_seam(self, pieces: list[Piece], trimmer: OverlapTrimmer) -> list[Piece]:
+        """Keeps a continuation's text in the block that is already open."""
+        kept: list[Piece] = []
+        for piece in pieces:
+            if isinstance(piece, TextDelta):
+                if text := trimmer.feed(piece.text):
+                    kept.append(TextDelta(text, piece.native))
+            elif isinstance(piece, ThinkingDelta):
+                self._unsent_thinking.parts.append(piece.text)
+            elif isinstance(piece, Passthrough):
+                kept.append(piece)
+        return kept

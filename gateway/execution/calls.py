@@ -1,0 +1,104 @@
+"""Writes the call for one candidate: its model's limits, its corrections, the prefix so far."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
+from importlib.metadata import version
+
+import httpx
+
+from gateway.config.resolved import Key, Provider
+from gateway.failures.failure import Cure
+from gateway.protocols.codec import Call, Incompatible, Target
+from gateway.protocols.conversation import Request
+from gateway.protocols.registry import CODECS
+from gateway.protocols.tokens import count_request
+from gateway.protocols.trimming import trim_history
+from gateway.routing import Candidate
+
+USER_AGENT = f"tallygate/{version('tallygate')}"
+# Left for the answer when history is trimmed to fit a window.
+TRIMMED_SHARE = 0.8
+OUTPUT_ROOM_MIN = 256
+
+
+class TooLong(Incompatible):
+    """The conversation does not fit the model's context."""
+
+
+@lru_cache(maxsize=1024)
+def issuer_of(provider: str, key_fingerprint: str, model: str) -> str:
+    return hashlib.sha256(f"{provider}\0{key_fingerprint}\0{model}".encode()).hexdigest()[:12]
+
+
+def write_call(
+    request: Request,
+    candidate: Candidate,
+    key: Key,
+    *,
+    prefix: str,
+    cures: Sequence[Cure],
+    input_tokens: int,
+    trim: bool,
+) -> Call:
+    """Raises Incompatible."""
+    model, trimmed = candidate.model, False
+    target = Target(
+        model=model.name,
+        issuer=issuer_of(model.provider.name, key.fingerprint, model.name),
+        quirks=model.quirks,
+        reasoning=None if candidate.reasoning == "client" else candidate.reasoning,
+        output_cap=model.max_output,
+        prefix=prefix,
+    )
+    for cure in cures:
+        if cure.name == "trim_history":
+            request, trimmed = trim_history(request, cure.value), True
+            input_tokens = count_request(request) + len(prefix) // 3
+        else:
+            target = _cured(target, cure)
+    if model.context is not None:
+        if input_tokens >= model.context and trim:
+            request, trimmed = trim_history(request, int(model.context * TRIMMED_SHARE)), True
+            input_tokens = count_request(request) + len(prefix) // 3
+        if input_tokens >= model.context:
+            raise TooLong(f"about {input_tokens:,} tokens exceed its context of {model.context:,}")
+        room = max(model.context - input_tokens, OUTPUT_ROOM_MIN)
+        target = _cured(target, Cure("limit_output", value=room))
+    call = CODECS[model.provider.protocol].call(request, target)
+    return replace(call, dropped=[*call.dropped, "oldest tool results"]) if trimmed else call
+
+
+def _cured(target: Target, cure: Cure) -> Target:
+    if cure.name == "strip_signatures":
+        return replace(target, strip_signatures=True)
+    if cure.name == "limit_output":
+        return replace(target, output_cap=min(cure.value, target.output_cap or cure.value))
+    change = {cure.subject: cure.value}
+    if cure.name == "drop_parameter":
+        change = {"drop_parameters": (*target.quirks.drop_parameters, cure.subject)}
+    return replace(target, quirks=target.quirks.model_copy(update=change))
+
+
+@lru_cache(maxsize=256)
+def _url(base_url: str, path: str) -> httpx.URL:
+    return httpx.URL(base_url + path)
+
+
+def http_request(
+    method: str, provider: Provider, secret: str, path: str, headers: dict[str, str], body: bytes
+) -> httpx.Request:
+    usual = {
+        "content-type": "application/json",
+        "accept-encoding": "identity",
+        "user-agent": USER_AGENT,
+    }
+    credentials = CODECS[provider.protocol].credentials(secret) if secret else {}
+    return httpx.Request(
+        method,
+        _url(provider.base_url, path),
+        headers=usual | headers | credentials | provider.headers,
+        content=body,
+        extensions={"timeout": {"connect": provider.timeouts.connect_s}},
+    )

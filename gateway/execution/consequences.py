@@ -1,0 +1,122 @@
+"""Carries out what the policy decides about a failed attempt."""
+
+import random
+
+from gateway.admission.cooldowns import place_for
+from gateway.execution.calls import TRIMMED_SHARE
+from gateway.execution.environment import Environment
+from gateway.execution.order import Order
+from gateway.execution.recorder import Recorder
+from gateway.execution.seat import Seat
+from gateway.execution.selection import Admitted, Selection
+from gateway.failures.failure import Cure, Failure
+from gateway.failures.final import CAUSES, FailedAttempt, Setback
+from gateway.failures.policy import Rule, Situation, decide, what_cools
+from gateway.protocols.codec import Reading
+from ledger.events import FailureDecided
+
+
+class Consequences:
+    """`rule` is known at once; `carry_out` follows when the attempt's end is on record."""
+
+    def __init__(
+        self,
+        env: Environment,
+        order: Order,
+        selection: Selection,
+        admitted: Admitted,
+        failure: Failure,
+        reading: Reading,
+    ) -> None:
+        self._env, self._order, self._selection = env, order, selection
+        self._admitted, self._failure = admitted, failure
+        seat, retry, now = admitted.seat, order.config.settings.retry, env.clock.now()
+        self._cure = self._untried_cure(seat)
+        self._situation = Situation(
+            first_candidate=seat.candidate.place == 0,
+            continuation=admitted.purpose == "continuation",
+            attempts_left=seat.spent[admitted.purpose] + 1 < retry.attempts,
+            other_key=any(
+                env.admission.key_is_ready(seat.candidate.model, key, selection.demand, now)
+                for key in seat.keys
+                if key != admitted.key and key not in seat.passed_keys
+            ),
+            curable=self._cure is not None,
+            whole_calls=bool(reading.calls),
+            hosted_tool_ran=reading.hosted_tool_ran,
+            wait_in_place_s=retry.wait_in_place_s,
+        )
+        self.rule: Rule = decide(failure, self._situation)
+
+    def carry_out(self, recorder: Recorder, attempt: int) -> float:
+        """Returns the time before which the next attempt may not start."""
+        failure, action, now = self._failure, self.rule.action, self._env.clock.now()
+        seat, key = self._admitted.seat, self._admitted.key
+        model = seat.candidate.model
+        delay_s = self._delay_s(attempt) if action == "retry" else 0
+        cure = self._cure if action == "correct" else None
+        recorder.append(
+            FailureDecided(
+                attempt=attempt,
+                kind=failure.kind,
+                action=action,
+                rule=self.rule.name,
+                delay_s=round(delay_s, 3),
+                correction=cure and cure.label,
+            )
+        )
+        until = self._cool(recorder, now)
+        # Waiting does not help a request that exceeds a whole allowance, but compacting does.
+        cause = "overflow" if failure.limit == "size" else CAUSES[failure.kind]
+        seat.setback = Setback(failure.kind, cause, until)
+        self._selection.story.append(
+            FailedAttempt(
+                model.provider.name, model.name, key.number, failure.kind, action, failure.message
+            )
+        )
+        self._move_on(seat, cure)
+        if action == "retry" and until is not None:
+            return min(until, now + self._situation.wait_in_place_s + 0.001)
+        return now + delay_s
+
+    def _move_on(self, seat: Seat, cure: Cure | None) -> None:
+        key, action = self._admitted.key, self.rule.action
+        if cure:
+            seat.cures.append(cure)
+        if self._failure.kind == "authentication":
+            seat.keys.remove(key)
+        if action == "next_key":
+            seat.passed_keys.append(key)
+            return
+        seat.spent[self._admitted.purpose] += 1
+        if action == "advance":
+            seat.out = self.rule.final
+            seat.passed_keys.clear()
+            self._selection.cursor = seat.candidate.place + 1
+
+    def _cool(self, recorder: Recorder, now: float) -> float | None:
+        reach = what_cools(self._failure, self._situation)
+        if reach is None:
+            return None
+        model, settings = self._admitted.seat.candidate.model, self._order.config.settings.cooldown
+        place = place_for(reach, model, self._admitted.key, settings)
+        cooldowns = self._env.admission.cooldowns
+        cooldown = cooldowns.opening(place, self._failure, model.provider.name, settings, now)
+        recorder.append(cooldown)
+        return cooldown.until.timestamp()
+
+    def _delay_s(self, attempt: int) -> float:
+        if self._failure.retry_after_s is not None:
+            return self._failure.retry_after_s
+        # Seeded by the operation's random id, so a replay waits exactly as long.
+        jitter = random.Random(f"{self._order.id}/{attempt}").uniform(0.75, 1.25)
+        doublings = min(self._admitted.seat.spent[self._admitted.purpose], 6)
+        return self._order.config.settings.retry.backoff_s * (1 << doublings) * jitter
+
+    def _untried_cure(self, seat: Seat) -> Cure | None:
+        failure, cures = self._failure, [self._failure.cure]
+        if failure.kind == "context_window_exceeded" and self._order.plan.trim:
+            window = min(failure.context or 1 << 40, self._admitted.input_tokens)
+            cures.append(Cure("trim_history", value=int(window * TRIMMED_SHARE)))
+        tried = {cure.label for cure in seat.cures}
+        return next((cure for cure in cures if cure and cure.label not in tried), None)

@@ -1,0 +1,88 @@
+"""How many tokens an attempt used: as reported where possible, else by estimate."""
+
+from functools import partial
+
+from gateway.execution.attempt import Attempt
+from gateway.execution.environment import Clock
+from gateway.protocols.conversation import Request
+from gateway.protocols.stream import Usage
+from gateway.protocols.tokens import count_request, count_text, guess_request
+from ledger.events import Tokens, UsageSource
+
+CHARACTERS_PER_TOKEN = 4
+
+
+class InputSize:
+    """The request's size in tokens, worked out only when it is needed, and only once."""
+
+    def __init__(self, request: Request, clock: Clock) -> None:
+        self._request, self._clock = request, clock
+        self._tokens = guess_request(request)
+        self._counted = False
+
+    def guess(self, prefix: str) -> int:
+        return self._tokens + len(prefix) // CHARACTERS_PER_TOKEN
+
+    async def count(self, prefix: str) -> int:
+        if not self._counted:
+            self._tokens = await self._clock.offload(partial(count_request, self._request))
+            self._counted = True
+        return self.guess(prefix)
+
+
+def _output(attempt: Attempt) -> str:
+    return "".join([*attempt.said, *attempt.reading.arguments])
+
+
+def _source(attempt: Attempt) -> UsageSource:
+    usage = attempt.reading.usage
+    if usage.input is not None and usage.output is not None and attempt.reading.stop:
+        return "reported"
+    dropped_unanswered = attempt.status is None and attempt.ending == "broken"
+    refused = attempt.refused or dropped_unanswered or attempt.stage == "unsent"
+    return "none" if refused and usage.input is None else "estimated"
+
+
+def _tokens(usage: Usage, input_tokens: int, output_tokens: int) -> Tokens:
+    uncached = max(input_tokens - usage.cache_read - usage.cache_write, 0)
+    return Tokens(
+        input=uncached if usage.input is None else usage.input,
+        cache_read=usage.cache_read,
+        cache_write=usage.cache_write,
+        cache_write_1h=usage.cache_write_1h,
+        output=max(usage.output or 0, output_tokens),
+        web_searches=usage.web_searches,
+    )
+
+
+async def measure(
+    attempt: Attempt, size: InputSize, prefix: str, clock: Clock
+) -> tuple[Tokens, UsageSource]:
+    usage, source = attempt.reading.usage, _source(attempt)
+    if source != "estimated":
+        return _tokens(usage, 0, 0), source
+    input_tokens = await size.count(prefix) if usage.input is None else 0
+    output_tokens = await clock.offload(partial(count_text, _output(attempt)))
+    return _tokens(usage, input_tokens, output_tokens), source
+
+
+def guess(attempt: Attempt, size: InputSize, prefix: str) -> tuple[Tokens, UsageSource]:
+    """As `measure`, for when there is no time left to count."""
+    usage, source = attempt.reading.usage, _source(attempt)
+    if source != "estimated":
+        return _tokens(usage, 0, 0), source
+    return _tokens(usage, size.guess(prefix), len(_output(attempt)) // CHARACTERS_PER_TOKEN), source
+
+
+def for_client(tokens: Tokens, reasoning: int, prefix: str) -> Usage:
+    """The conversation's size. The prefix was the last attempt's input, but the client's output."""
+    moved = min(len(prefix) // CHARACTERS_PER_TOKEN, tokens.input)
+    return Usage(
+        input=tokens.input - moved,
+        output=tokens.output + moved,
+        cache_read=tokens.cache_read,
+        cache_write=tokens.cache_write,
+        cache_write_1h=tokens.cache_write_1h,
+        reasoning=reasoning,
+        web_searches=tokens.web_searches,
+    )

@@ -1,0 +1,32 @@
+from datetime import UTC, datetime
+
+from gateway.execution.environment import Environment
+from ledger.events import Event, Payload
+
+
+class Recorder:
+    """Numbers one stream's events, applies them to the live state and sends them to the ledger."""
+
+    def __init__(
+        self,
+        env: Environment,
+        stream: str,
+        task: str | None = None,
+        session: str | None = None,
+        sequence: int = 0,
+    ) -> None:
+        self._env, self._stream, self._task, self._session = env, stream, task, session
+        self._sequence = sequence
+
+    def append(self, data: Payload) -> None:
+        self._env.journal.append(self._next(data))
+
+    async def commit(self, data: Payload) -> bool:
+        return await self._env.journal.commit(self._next(data))
+
+    def _next(self, data: Payload) -> Event:
+        self._sequence += 1
+        at = datetime.fromtimestamp(self._env.clock.now(), UTC)
+        event = Event(self._stream, self._sequence, at, data, self._task, self._session)
+        self._env.apply(event)
+        return event

@@ -1,0 +1,140 @@
+"""An operation's steps as ledger events, with secrets taken out."""
+
+import re
+import zlib
+from datetime import datetime
+
+from gateway.execution.attempt import Attempt
+from gateway.execution.order import Order
+from gateway.execution.redaction import Redactor
+from gateway.execution.selection import Admitted
+from gateway.failures.failure import Failure
+from ledger.events import (
+    AttemptEnded,
+    AttemptStarted,
+    CandidateRecord,
+    FailureRecord,
+    OperationOpened,
+    Outcome,
+    ReplyRecord,
+    Tokens,
+    UsageSource,
+)
+from replay.billing import charge
+
+# What a failure is classified by, and what a provider's support asks for.
+KEPT_HEADERS = re.compile("content-type|retry|limit|reset|request-id|^date$|^location$")
+KEPT_ON_SUCCESS = ("request-id", "x-request-id")
+
+
+def opened(order: Order, redactor: Redactor) -> OperationOpened:
+    return OperationOpened(
+        protocol=order.request.protocol,
+        client=order.client,
+        requested_model=redactor.text(order.request.model),
+        stream=order.request.stream,
+        route=order.plan.route,
+        model_chosen_by=order.plan.chosen_by,
+        candidates=[
+            CandidateRecord(
+                provider=candidate.model.provider.name,
+                model=candidate.model.name,
+                key=candidate.pinned_key,
+                reasoning=candidate.reasoning,
+            )
+            for candidate in order.plan.candidates
+        ],
+        config=order.config.digest,
+        headers={name: redactor.text(value) for name, value in order.headers.items()},
+        agent=order.agent,
+        parent_session=order.parent_session,
+        request_bytes=len(order.body),
+        # It only tells a client's own retry from the next turn of one session.
+        request_digest=f"{len(order.body):x}-{zlib.crc32(order.body):08x}",
+        request=redactor.data(order.body),
+    )
+
+
+def started(order: Order, number: int, admitted: Admitted, waited_s: float) -> AttemptStarted:
+    candidate = admitted.seat.candidate
+    return AttemptStarted(
+        attempt=number,
+        purpose=admitted.purpose,
+        provider=candidate.model.provider.name,
+        model=candidate.model.name,
+        place=candidate.place,
+        key=admitted.key.number,
+        key_fingerprint=admitted.key.fingerprint,
+        client=order.client,
+        billing=candidate.model.provider.billing,
+        reasoning=admitted.call.reasoning,
+        reasoning_chosen_by=candidate.reasoning_chosen_by,
+        estimated_input_tokens=admitted.input_tokens,
+        waited_ms=round(waited_s * 1000),
+        probe=bool(admitted.permit.probes),
+        corrections=[cure.label for cure in admitted.seat.cures],
+        dropped=admitted.call.dropped,
+    )
+
+
+def ended(
+    start: AttemptStarted,
+    admitted: Admitted,
+    attempt: Attempt,
+    *,
+    outcome: Outcome,
+    failure: Failure | None,
+    usage: tuple[Tokens, UsageSource],
+    at: datetime,
+    redactor: Redactor,
+) -> AttemptEnded:
+    bill = charge(admitted.seat.candidate.model.tariff, usage[0], at)
+    return AttemptEnded(
+        attempt=start.attempt,
+        outcome=outcome,
+        purpose=start.purpose,
+        provider=start.provider,
+        model=start.model,
+        key_fingerprint=start.key_fingerprint,
+        client=start.client,
+        failure=failure and failure_record(failure),
+        stop_reason=attempt.reading.stop,
+        usage=usage[0],
+        usage_source=usage[1],
+        cost_usd=bill.cost_usd,
+        prices=bill.prices,
+        first_token_ms=attempt.first_token_ms,
+        duration_ms=attempt.elapsed_ms,
+        handles=attempt.reading.handles,
+        reply=_reply(attempt, redactor) if admitted.permit.departed else None,
+        reply_body=_reply_body(attempt, redactor),
+    )
+
+
+def failure_record(failure: Failure) -> FailureRecord:
+    return FailureRecord(
+        kind=failure.kind,
+        status=failure.status,
+        message=failure.message,
+        retryable=failure.retryable,
+        stage=failure.stage,
+        retry_after_s=failure.retry_after_s,
+    )
+
+
+def _reply(attempt: Attempt, redactor: Redactor) -> ReplyRecord:
+    kept = KEPT_ON_SUCCESS.__contains__ if attempt.reading.stop else KEPT_HEADERS.search
+    return ReplyRecord(
+        status=attempt.status,
+        headers={name: redactor.text(v) for name, v in attempt.headers.items() if kept(name)},
+        headers_ms=attempt.headers_ms,
+        arrivals=attempt.arrivals,
+        ending=attempt.ending,
+        error=attempt.error and redactor.text(attempt.error)[:400],
+    )
+
+
+def _reply_body(attempt: Attempt, redactor: Redactor) -> bytes | None:
+    """A secret that the model itself says comes in pieces, which no mask could find."""
+    said = "".join([*attempt.said, *attempt.reading.arguments])
+    return redactor.data(bytes(attempt.body)) if redactor.text(said) == said else None

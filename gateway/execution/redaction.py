@@ -1,0 +1,43 @@
+"""Keeps keys and tokens out of the ledger, logs and errors."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+
+# Shorter "keys" are placeholders such as `none`, and masking them would mangle ordinary text.
+SECRET_LENGTH_MIN = 8
+
+
+class Redactor:
+    """A mask has its secret's length, so recorded offsets stay true."""
+
+    def __init__(self, secrets: Iterable[str]) -> None:
+        real = {secret for secret in secrets if len(secret) >= SECRET_LENGTH_MIN}
+        self._secrets = sorted(real, key=len, reverse=True)
+        self._encoded = [secret.encode() for secret in self._secrets]
+        self.longest = max(map(len, real), default=0)
+
+    def text(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, "*" * len(secret))
+        return text
+
+    def data(self, data: bytes) -> bytes:
+        for secret in self._encoded:
+            data = data.replace(secret, b"*" * len(secret))
+        return data
+
+    def excerpt(self, before: str, text: str) -> str:
+        """Masks a stretch of a longer text, in which a secret may span either end."""
+        if not text:
+            return text
+        whole = self.text(before + text)
+        for secret in self._secrets:
+            start = whole.rfind(secret[:SECRET_LENGTH_MIN], -len(secret))
+            if start >= 0 and secret.startswith(whole[start:]):
+                whole = whole[:start].ljust(len(whole), "*")
+        return whole[len(before) :]
+
+
+@lru_cache(maxsize=8)
+def redactor_for(secrets: tuple[str, ...]) -> Redactor:
+    return Redactor(secrets)

@@ -1,0 +1,28 @@
+from collections import Counter
+from dataclasses import dataclass, field
+
+from gateway.config.resolved import Key
+from gateway.failures.failure import Cure
+from gateway.failures.final import Setback
+from gateway.routing import Candidate
+from ledger.events import Purpose
+
+
+@dataclass(slots=True, eq=False)
+class Seat:
+    """What one operation knows of one candidate."""
+
+    candidate: Candidate
+    keys: list[Key]  # less those that were refused
+    passed_keys: list[Key] = field(default_factory=list)  # until the candidate is next left
+    spent: Counter[Purpose] = field(default_factory=Counter)
+    cures: list[Cure] = field(default_factory=list)
+    out: bool = False
+    attempted: bool = False
+    skipped: bool = False
+    setback: Setback | None = None
+    patience_ends: float | None = None
+
+    @property
+    def fresh_keys(self) -> list[Key]:
+        return [key for key in self.keys if key not in self.passed_keys] or self.keys

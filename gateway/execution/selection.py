@@ -1,0 +1,245 @@
+"""Finds the next candidate that may be called, waiting for one where the rules allow."""
+
+import asyncio
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import partial
+
+from gateway.admission.control import Demand, Permit
+from gateway.admission.obstacle import Obstacle
+from gateway.config.resolved import Key
+from gateway.execution.calls import TooLong, write_call
+from gateway.execution.environment import Environment
+from gateway.execution.metering import InputSize
+from gateway.execution.order import LARGE_BODY_BYTES, Order
+from gateway.execution.recorder import Recorder
+from gateway.execution.seat import Seat
+from gateway.failures.final import CAUSES, FailedAttempt, Setback
+from gateway.failures.policy import WAIT_RULE
+from gateway.protocols.codec import Call, Incompatible
+from ledger.events import CandidateSkipped, FailureDecided, Purpose, Tokens
+
+# What a budget sets aside for an answer whose length is not yet known.
+OUTPUT_ESTIMATE_TOKENS = 1024
+
+
+@dataclass(frozen=True, slots=True)
+class Admitted:
+    seat: Seat
+    key: Key
+    call: Call
+    permit: Permit
+    purpose: Purpose
+    input_tokens: int
+
+
+Blocked = dict[Seat, Obstacle]
+
+
+class Selection:
+    def __init__(self, env: Environment, order: Order, recorder: Recorder, size: InputSize) -> None:
+        self._env, self._order, self._recorder, self._size = env, order, recorder, size
+        settings = order.config.settings
+        self._retry = settings.retry
+        self.demand = Demand(order.id, order.task, order.client, settings.cooldown, asyncio.Event())
+        self.seats = [Seat(candidate, list(candidate.keys)) for candidate in order.plan.candidates]
+        self.cursor = 0  # where the search starts; it wraps around
+        self.story: list[FailedAttempt | CandidateSkipped] = []
+        self.waited_s = 0.0
+        self._prefix = ""
+        self._calls: dict[tuple[Seat, Key], Call] = {}
+        self._queued_at: set[str] = set()
+
+    async def pin(self) -> None:
+        """Leaves only the candidate that holds the state which the request refers to."""
+        holder = await self._env.journal.holder(self._order.request.handles)
+        chosen = None if holder else self.seats[0]
+        for seat in self.seats:
+            if holder and not chosen and seat.candidate.model.provider.name == holder.provider:
+                seat.keys = [key for key in seat.keys if key.fingerprint == holder.key_fingerprint]
+                chosen = seat if seat.keys else None
+            if seat is not chosen:
+                name = holder.provider if holder else self.seats[0].candidate.model.provider.name
+                seat.out = True
+                self._skip(seat, Obstacle("pinned", f"the request refers to state held by {name}"))
+        if chosen:
+            chosen.keys = chosen.keys[:1]
+
+    async def next(self, prefix: str) -> Admitted | None:
+        self._prefix, announced = prefix, False
+        try:
+            while True:
+                self.demand.waiter.clear()
+                blocked: Blocked = {}
+                admitted, patience_ends = await self._search(blocked)
+                if admitted:
+                    self._skip_all(blocked, but=admitted.seat)
+                    return admitted
+                wake_at = self._wake_time(blocked, patience_ends)
+                if wake_at is None:
+                    self._skip_all(blocked)
+                    return None
+                if not announced and patience_ends is None:
+                    announced = self._announce_wait(blocked, wake_at)
+                await self._wait(wake_at)
+        finally:
+            self._calls.clear()
+            self._env.admission.waiters.pop(self.demand.waiter, None)
+            self._leave_queues(set())
+
+    async def _search(self, blocked: Blocked) -> tuple[Admitted | None, float | None]:
+        """Returns an admission, or else the time until which a saturated candidate is awaited."""
+        purpose: Purpose = "continuation" if self._prefix else "generation"
+        for seat in self.seats[self.cursor :] + self.seats[: self.cursor]:
+            if seat.out or seat.spent[purpose] >= self._retry.attempts:
+                continue
+            verdict = await self._consider(seat, purpose, last_resort=False)
+            if isinstance(verdict, Admitted):
+                return verdict, None
+            self._block(blocked, seat, verdict)
+            if self._awaited_in_place(seat, verdict):
+                return None, seat.patience_ends
+        for seat in [seat for seat, obstacle in blocked.items() if obstacle.borrowed]:
+            verdict = await self._consider(seat, purpose, last_resort=True)
+            if isinstance(verdict, Admitted):
+                return verdict, None
+            self._block(blocked, seat, verdict)
+        self._leave_queues(
+            {s.candidate.model.provider.name for s, o in blocked.items() if o.reason == "saturated"}
+        )
+        return None, None
+
+    async def _consider(
+        self, seat: Seat, purpose: Purpose, *, last_resort: bool
+    ) -> Admitted | Obstacle:
+        admission, model, demand = self._env.admission, seat.candidate.model, self.demand
+        while True:
+            now = self._env.clock.now()
+            verdict = admission.assess(model, seat.fresh_keys, demand, now, last_resort=last_resort)
+            if isinstance(verdict, Obstacle):
+                return verdict
+            if call := self._calls.get((seat, verdict.key)):
+                break
+            # Writing a call can take a while, so the assessment is made again afterwards.
+            if incompatible := await self._write(seat, verdict.key):
+                return incompatible
+        if crowded := admission.crowding(model, demand, now):
+            return crowded
+        tokens = self._size.guess(self._prefix)
+        limit = self._order.request.max_output or OUTPUT_ESTIMATE_TOKENS
+        estimate = Tokens(input=tokens, output=min(limit, OUTPUT_ESTIMATE_TOKENS))
+        permit = admission.admit(model, verdict, demand, estimate, now)
+        self.cursor, seat.attempted, seat.patience_ends = seat.candidate.place, True, None
+        return Admitted(seat, verdict.key, call, permit, purpose, tokens)
+
+    async def _write(self, seat: Seat, key: Key) -> Obstacle | None:
+        order, context = self._order, seat.candidate.model.context
+        tokens = self._size.guess(self._prefix)
+        near_the_limit = context is not None and tokens > context / 2
+        if near_the_limit:
+            tokens = await self._size.count(self._prefix)
+        write = partial(
+            write_call,
+            order.request,
+            seat.candidate,
+            key,
+            prefix=self._prefix,
+            cures=seat.cures,
+            input_tokens=tokens,
+            trim=order.plan.trim,
+        )
+        slow = len(order.body) > LARGE_BODY_BYTES or (
+            order.plan.trim and (near_the_limit or bool(seat.cures))
+        )
+        try:
+            self._calls[seat, key] = await self._env.clock.offload(write) if slow else write()
+        except TooLong as fault:
+            return Obstacle("incompatible", str(fault), "context_window_exceeded")
+        except Incompatible as fault:
+            return Obstacle("incompatible", str(fault), "incompatible")
+        return None
+
+    def _block(self, blocked: Blocked, seat: Seat, obstacle: Obstacle) -> None:
+        admission, waiter = self._env.admission, self.demand.waiter
+        blocked[seat] = obstacle
+        seat.out = obstacle.reason == "incompatible"
+        if obstacle.kind:
+            spent = obstacle.reason == "budget" and not obstacle.busy
+            cause = "budget" if spent else CAUSES[obstacle.kind]
+            seat.setback = Setback(obstacle.kind, cause, obstacle.until)
+        if obstacle.reason == "saturated":
+            provider = seat.candidate.model.provider.name
+            admission.gates[provider].join(waiter)
+            self._queued_at.add(provider)
+        else:
+            admission.waiters[waiter] = None
+
+    def _leave_queues(self, keep: set[str]) -> None:
+        for provider in sorted(self._queued_at - keep):
+            self._env.admission.gates[provider].leave(self.demand.waiter)
+        self._queued_at &= keep
+
+    def _awaited_in_place(self, seat: Seat, obstacle: Obstacle) -> bool:
+        if obstacle.reason != "saturated":
+            return False
+        now = self._env.clock.now()
+        if seat.patience_ends is None:
+            left_s = self._order.plan.max_wait_s - self.waited_s
+            seat.patience_ends = now + min(self._retry.wait_in_place_s, left_s)
+        return (obstacle.until or now) < seat.patience_ends
+
+    def _wake_time(self, blocked: Blocked, patience_ends: float | None) -> float | None:
+        now = self._env.clock.now()
+        limit = patience_ends or now + self._order.plan.max_wait_s - self.waited_s
+        times = [o.until for o in blocked.values() if o.until is not None and o.until <= limit]
+        if patience_ends or (limit > now and any(o.busy for o in blocked.values())):
+            times.append(limit)
+        return min(times, default=None)
+
+    def _announce_wait(self, blocked: Blocked, wake_at: float) -> bool:
+        """A wait for a free slot is no failure, and shows only as the attempt's waiting time."""
+        awaited = {s: o for s, o in blocked.items() if o.busy or o.until == wake_at}
+        kinds = [o.kind for o in awaited.values() if o.kind and o.reason != "saturated"]
+        if not kinds:
+            return False
+        self._skip_all({s: o for s, o in blocked.items() if o.reason != "saturated"})
+        delay_s = round(wake_at - self._env.clock.now(), 3)
+        self._recorder.append(
+            FailureDecided(
+                attempt=None, kind=kinds[0], action="wait", rule=WAIT_RULE, delay_s=delay_s
+            )
+        )
+        return True
+
+    async def _wait(self, wake_at: float) -> None:
+        clock, waiter = self._env.clock, self.demand.waiter
+        began = clock.now()
+        timer = clock.call_later(max(wake_at - began, 0.001), waiter.set)
+        try:
+            await waiter.wait()
+        finally:
+            timer.cancel()
+            self.waited_s += max(clock.now() - began, 0)
+
+    def _skip_all(self, blocked: Blocked, but: Seat | None = None) -> None:
+        for seat, obstacle in blocked.items():
+            if seat is not but:
+                self._skip(seat, obstacle)
+
+    def _skip(self, seat: Seat, obstacle: Obstacle) -> None:
+        # A candidate's own failure already explains its cooldown.
+        if seat.skipped or (seat.attempted and obstacle.reason == "cooldown"):
+            return
+        seat.skipped = True
+        model, until = seat.candidate.model, obstacle.until
+        skip = CandidateSkipped(
+            provider=model.provider.name,
+            model=model.name,
+            place=seat.candidate.place,
+            reason=obstacle.reason,
+            detail=obstacle.detail,
+            kind=obstacle.kind,
+            until=None if until is None else datetime.fromtimestamp(until, UTC),
+        )
+        self.story.append(skip)
+        self._recorder.append(skip)

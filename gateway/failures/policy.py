@@ -1,0 +1,138 @@
+"""What a failure leads to. The first rule that fits decides, and the ledger gets its name."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from gateway.failures.failure import Failure
+from ledger.events import Action, Kind
+
+KEY_COOLDOWN_S = 600
+CREDIT_COOLDOWN_S = 3600
+
+
+@dataclass(frozen=True, slots=True)
+class Situation:
+    """Where an operation stands after the failed attempt."""
+
+    first_candidate: bool = True
+    continuation: bool = False
+    attempts_left: bool = True
+    other_key: bool = False
+    curable: bool = False  # by a cure that has not been tried
+    whole_calls: bool = False
+    hosted_tool_ran: bool = False
+    wait_in_place_s: float = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    name: str
+    kinds: tuple[Kind, ...]
+    action: Action
+    when: Callable[[Failure, Situation], bool] = lambda failure, situation: True
+    # The candidate would answer this request the same way again, so it is not waited for.
+    final: bool = False
+
+
+def _whole_calls(failure: Failure, situation: Situation) -> bool:
+    return failure.retryable and situation.whole_calls
+
+
+def _hosted_tool_ran(failure: Failure, situation: Situation) -> bool:
+    return situation.hosted_tool_ran
+
+
+def _curable(failure: Failure, situation: Situation) -> bool:
+    return situation.curable and situation.attempts_left
+
+
+def _first_opinion(failure: Failure, situation: Situation) -> bool:
+    return situation.first_candidate and not situation.continuation
+
+
+def _other_key(failure: Failure, situation: Situation) -> bool:
+    return situation.other_key
+
+
+def _exceeds_allowance(failure: Failure, situation: Situation) -> bool:
+    return failure.limit == "size"
+
+
+def _short_delay(failure: Failure, situation: Situation) -> bool:
+    delay_s = stated_length_s(failure)
+    return delay_s is not None and delay_s <= situation.wait_in_place_s and situation.attempts_left
+
+
+def _worth_retrying(failure: Failure, situation: Situation) -> bool:
+    soon = (failure.retry_after_s or 0) <= situation.wait_in_place_s
+    return failure.retryable and situation.attempts_left and soon
+
+
+def _permanent(failure: Failure, situation: Situation) -> bool:
+    return not failure.retryable
+
+
+ANY: tuple[Kind, ...] = get_args(Kind)
+CURABLE: tuple[Kind, ...] = ("invalid_request", "context_window_exceeded", "incompatible")
+TRANSIENT: tuple[Kind, ...] = ("timeout", "upstream")
+
+RULES = (
+    Rule("whole_calls_held", ANY, "hand_over", _whole_calls),
+    Rule("hosted_tool_ran", ANY, "fail", _hosted_tool_ran),
+    Rule("cure_is_certain", CURABLE, "correct", _curable),
+    Rule("request_is_invalid", ("invalid_request",), "fail", _first_opinion),
+    Rule("fallback_rejects_request", ("invalid_request",), "advance", final=True),
+    Rule("context_too_small", ("context_window_exceeded",), "advance", final=True),
+    Rule("model_is_incompatible", ("incompatible",), "advance", final=True),
+    Rule("key_refused", ("authentication",), "next_key", _other_key),
+    Rule("all_keys_refused", ("authentication",), "advance", final=True),
+    Rule("not_permitted", ("permission",), "advance", final=True),
+    Rule("exceeds_minute_allowance", ("rate_limit",), "advance", _exceeds_allowance, final=True),
+    Rule("short_stated_delay", ("rate_limit",), "retry", _short_delay),
+    Rule("key_limited", ("rate_limit",), "next_key", _other_key),
+    Rule("all_keys_limited", ("rate_limit",), "advance"),
+    Rule("model_overloaded", ("overloaded",), "advance"),
+    Rule("transient_fault", TRANSIENT, "retry", _worth_retrying),
+    Rule("permanent_fault", TRANSIENT, "advance", _permanent, final=True),
+    Rule("fault_persists", TRANSIENT, "advance"),
+    Rule("model_unavailable", ("unavailable",), "advance"),
+)
+# Decided between attempts, when no candidate is ready.
+WAIT_RULE = "earliest_candidate_fits"
+EXHAUSTED_RULE = "no_candidate_left"
+
+
+def decide(failure: Failure, situation: Situation) -> Rule:
+    return next(r for r in RULES if failure.kind in r.kinds and r.when(failure, situation))
+
+
+Reach = Literal["key", "credit", "key_model", "provider_model", "model"]
+
+
+def what_cools(failure: Failure, situation: Situation) -> Reach | None:
+    match failure.kind:
+        case "authentication":
+            return "key"
+        case "permission":
+            return "key_model"
+        case "rate_limit" if failure.limit == "credit":
+            return "credit"
+        case "rate_limit" if failure.limit != "size":
+            return "key_model"
+        case "overloaded":
+            return "model"
+        case "unavailable":
+            return "provider_model"
+        case "timeout" | "upstream" if not _worth_retrying(failure, situation):
+            return "provider_model"
+        case _:
+            return None
+
+
+def stated_length_s(failure: Failure) -> float | None:
+    """How long the cooldown lasts, where that does not depend on earlier ones."""
+    if failure.kind == "authentication":
+        return KEY_COOLDOWN_S
+    stated = [s for s in (failure.retry_after_s, failure.resets_in_s) if s is not None]
+    return max(stated, default=CREDIT_COOLDOWN_S if failure.limit == "credit" else None)

@@ -1,0 +1,131 @@
+"""A running gateway, less its port. The server and the commands that call models share it."""
+
+import asyncio
+import contextlib
+import random
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from gateway.config.home import Home
+from gateway.config.loading import load_config
+from gateway.config.mistakes import ConfigError
+from gateway.config.resolved import Config
+from gateway.execution.environment import Clock, Environment
+from gateway.execution.network import Network
+from gateway.execution.recorder import Recorder
+from gateway.execution.recovery import close_interrupted
+from gateway.runtime.logs import log, log_event
+from gateway.runtime.summary import log_config
+from ledger.database import Database, open_database
+from ledger.errors import LedgerError
+from ledger.events import ConfigLoaded
+from ledger.writer import Ledger
+
+UPKEEP_INTERVAL_S = 2
+
+Stamp = tuple[tuple[int, int, int] | None, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Loaded:
+    """A config, and how its files looked just before they were read."""
+
+    home: Home
+    config: Config
+    stamp: Stamp
+
+    @classmethod
+    def read(cls) -> "Loaded":
+        place = Home.locate()
+        stamp = _stamp(place.config_file, place.env_file)
+        home = Home.locate()  # it reads `.env`, which must come after the stamp
+        return cls(home, load_config(home), stamp)
+
+
+def _stamp(*files: Path) -> Stamp:
+    stamps: list[tuple[int, int, int] | None] = []
+    for file in files:
+        try:
+            status = file.stat()
+            stamps.append((status.st_ino, status.st_size, status.st_mtime_ns))
+        except OSError:
+            stamps.append(None)
+    return tuple(stamps)
+
+
+class Runtime:
+    def __init__(self, loaded: Loaded, database: Database, ledger: Ledger, network: Network):
+        self.home, self.database, self.ledger = loaded.home, database, ledger
+        self.env = Environment(Clock(), random.Random(), network, ledger, observers=[log_event])
+        self.owner_token = self.home.owner_token()
+        self._config, self._stamp = loaded.config, loaded.stamp
+        self._files = self.home.config_file, self.home.env_file
+        self._reloading = asyncio.Lock()
+        ledger.on_foreign = self.env.admission.apply
+
+    async def config(self) -> Config:
+        """The config for the next operation. Running ones keep theirs."""
+        if _stamp(*self._files) != self._stamp:
+            # The caller may hang up, and half a reload would lose events.
+            await asyncio.shield(self._reload())
+        return self._config
+
+    async def adopt(self, config: Config) -> None:
+        env = self.env
+        await env.admission.load(config, self.ledger, env.clock.now())
+        self.ledger.keep_content = config.settings.ledger.content == "full"
+        Recorder(env, env.new_id()).append(ConfigLoaded(digest=config.digest, config=config.public))
+        self._config = config
+        log_config(config)
+
+    async def close_abandoned(self) -> None:
+        for events in await self.ledger.abandoned():
+            await close_interrupted(self.env, self._config, events)
+
+    async def upkeep(self) -> None:
+        while True:
+            await asyncio.sleep(UPKEEP_INTERVAL_S)
+            try:
+                await self.config()
+                if self.ledger.available:
+                    await self.close_abandoned()
+            except LedgerError as error:
+                log.warning("upkeep put off", reason=str(error))
+            except Exception:
+                log.exception("upkeep failed")
+
+    async def _reload(self) -> None:
+        async with self._reloading:
+            stamp = _stamp(*self._files)
+            if stamp == self._stamp or not self.ledger.available:
+                return
+            try:
+                loaded = Loaded.read()
+                await self.adopt(loaded.config)
+                self.home, stamp = loaded.home, loaded.stamp
+            except ConfigError as mistake:
+                log.error("the changed config is ignored", reason=str(mistake))
+            except LedgerError as error:
+                log.warning("the changed config waits for the database", reason=str(error))
+                return
+            self._stamp = stamp
+
+
+@contextlib.asynccontextmanager
+async def open_runtime(loaded: Loaded) -> AsyncIterator[Runtime]:
+    home = loaded.home
+    async with (
+        open_database(home.path, home.database_url) as database,
+        Ledger(database) as ledger,
+        Network() as network,
+    ):
+        runtime = Runtime(loaded, database, ledger, network)
+        await runtime.adopt(loaded.config)
+        await runtime.close_abandoned()
+        upkeep = asyncio.create_task(runtime.upkeep())
+        try:
+            yield runtime
+        finally:
+            upkeep.cancel()
+            await asyncio.wait([upkeep])

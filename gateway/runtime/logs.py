@@ -1,0 +1,77 @@
+"""Logs go to stderr: readable on a terminal, JSON otherwise. They hold no prompt or answer."""
+
+import logging
+import sys
+
+import orjson
+import structlog
+from structlog.typing import Processor
+
+from ledger.events import (
+    AttemptEnded,
+    CandidateSkipped,
+    CooldownClosed,
+    CooldownOpened,
+    Event,
+    FailureDecided,
+    OperationClosed,
+)
+
+log = structlog.get_logger()
+
+
+def configure_logs(level: int = logging.INFO) -> None:
+    stamp: list[Processor] = [structlog.processors.add_log_level]
+    render: list[Processor]
+    if sys.stderr.isatty():
+        stamp.append(structlog.processors.TimeStamper("%H:%M:%S", utc=False))
+        plain = structlog.dev.plain_traceback  # the rich one prints local variables: keys
+        render = [structlog.dev.ConsoleRenderer(sort_keys=False, exception_formatter=plain)]
+    else:
+        stamp.append(structlog.processors.TimeStamper("iso"))
+        dump = structlog.processors.JSONRenderer(lambda o, **kw: orjson.dumps(o, **kw).decode())
+        render = [structlog.processors.format_exc_info, dump]
+    structlog.configure(
+        processors=[*stamp, *render],
+        wrapper_class=structlog.make_filtering_bound_logger(level),
+        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        cache_logger_on_first_use=True,
+    )
+    libraries = logging.StreamHandler()
+    strip = structlog.stdlib.ProcessorFormatter.remove_processors_meta
+    libraries.setFormatter(
+        structlog.stdlib.ProcessorFormatter(foreign_pre_chain=stamp, processors=[strip, *render])
+    )
+    logging.basicConfig(handlers=[libraries], level=logging.WARNING, force=True)
+
+
+def log_event(event: Event) -> None:
+    """A provider's error message may quote the prompt, so only the ledger has it."""
+    data, operation = event.data, event.operation
+    if type(data) is OperationClosed:
+        log.info(
+            f"operation {data.outcome}",
+            operation=operation,
+            task=event.task,
+            attempts=data.attempts,
+            ms=data.duration_ms,
+        )
+    elif type(data) is AttemptEnded and data.failure:
+        log.warning(
+            "attempt failed",
+            operation=operation,
+            model=f"{data.provider}/{data.model}",
+            kind=data.failure.kind,
+            status=data.failure.status,
+        )
+    elif type(data) is FailureDecided:
+        log.info("decided", operation=operation, action=data.action, rule=data.rule)
+    elif type(data) is CandidateSkipped:
+        model = f"{data.provider}/{data.model}"
+        log.info("skipped", operation=operation, model=model, reason=data.reason)
+    elif type(data) is CooldownOpened:
+        scope, until = data.scope.model_dump(exclude_defaults=True), data.until.isoformat()
+        log.info("cooldown opened", operation=operation, scope=scope, until=until)
+    elif type(data) is CooldownClosed:
+        scope = data.scope.model_dump(exclude_defaults=True)
+        log.info("cooldown closed", operation=operation, scope=scope)

@@ -1,0 +1,157 @@
+"""The model API: one handler for every protocol, with or without a task in the path."""
+
+import asyncio
+from functools import lru_cache, partial
+from urllib.parse import unquote
+
+from sanic import HTTPResponse, Request
+
+from gateway.config.resolved import Config
+from gateway.execution.operation import Deliver, Finished, Operation
+from gateway.execution.order import LARGE_BODY_BYTES, Order
+from gateway.execution.redaction import redactor_for
+from gateway.protocols import conversation
+from gateway.protocols.codec import BadRequest, Codec, Endpoint, ListedModel, Problem
+from gateway.protocols.registry import CODECS
+from gateway.protocols.tokens import count_request
+from gateway.protocols.wire_json import read_body
+from gateway.routing import NoRoute, plan_for
+from gateway.runtime.live import Runtime
+from gateway.runtime.logs import log
+from gateway.server.guards import Hosts, Refused, authenticate
+from gateway.server.identity import header_text, identify
+from gateway.server.responder import Responder, json_response, refusal
+
+BODY_BYTES_MAX = 64 << 20
+MODEL_LISTS = ("/v1/models", "/v1beta/models")
+INTERNAL = Problem("internal", "The gateway met an error of its own; its log has the details.")
+
+
+def split_task(path: str) -> tuple[str | None, str]:
+    if not path.startswith("/t/"):
+        return None, path
+    task, _, rest = path[3:].partition("/")
+    return unquote(task), f"/{rest}"
+
+
+@lru_cache(maxsize=256)
+def endpoint_at(path: str) -> tuple[Codec, Endpoint] | None:
+    return next(((c, found) for c in CODECS.values() if (found := c.endpoint(path))), None)
+
+
+def dialect(request: Request) -> Codec:
+    """The caller's protocol, as far as its path and headers tell."""
+    path = split_task(request.path)[1]
+    if found := endpoint_at(path):
+        return found[0]
+    gemini = path.startswith("/v1beta/") or "x-goog-api-key" in request.headers
+    if gemini or "key=" in request.query_string:
+        return CODECS.get("gemini", CODECS["chat"])
+    return CODECS["anthropic" if "anthropic-version" in request.headers else "chat"]
+
+
+async def read_limited(request: Request) -> bytes:
+    too_large = Refused("too_large", f"The request is larger than {BODY_BYTES_MAX >> 20} MiB.")
+    if int(request.headers.get("content-length", 0)) > BODY_BYTES_MAX:
+        raise too_large
+    if request.headers.get("content-encoding", "identity") != "identity":
+        raise Refused("bad_request", "Send the request body without a content-encoding.")
+    chunks, size = [], 0
+    async for chunk in request.stream:  # type: ignore[union-attr]
+        chunks.append(chunk)
+        if (size := size + len(chunk)) > BODY_BYTES_MAX:
+            raise too_large
+    return b"".join(chunks)
+
+
+def _parse(
+    codec: Codec, body: bytes, headers: dict[str, str], endpoint: Endpoint
+) -> conversation.Request:
+    return codec.parse(read_body(body), headers, endpoint)
+
+
+class Api:
+    def __init__(self, runtime: Runtime, hosts: Hosts) -> None:
+        self._runtime, self._hosts = runtime, hosts
+        self.running: set[asyncio.Task[object] | None] = set()
+
+    async def handle(self, request: Request) -> HTTPResponse | None:
+        config, task = await self._runtime.config(), asyncio.current_task()
+        self.running.add(task)
+        try:
+            self._hosts.check(request)
+            client = authenticate(request, config, self._runtime.owner_token)
+            return await self._dispatch(request, config, client)
+        except Refused as refused:
+            problem = refused.problem
+        except (BadRequest, NoRoute) as mistake:
+            problem = Problem("bad_request", str(mistake))
+        finally:
+            self.running.discard(task)
+        message = redactor_for(config.secrets).text(problem.message)
+        return refusal(dialect(request), Problem(problem.cause, message))
+
+    async def _dispatch(self, request: Request, config: Config, client: str) -> HTTPResponse | None:
+        path_task, path = split_task(request.path)
+        if request.method == "POST" and (found := endpoint_at(path)):
+            return await self._post(request, config, client, path_task, *found)
+        if "websocket" in request.headers.get("upgrade", "").lower():
+            # Codex falls back to POST at once on 426, and only after seven tries on anything else.
+            problem = Problem("bad_request", "WebSockets are not served here; use POST.")
+            return json_response(dialect(request).refuse(problem).body, 426)
+        if request.method == "GET" and path in MODEL_LISTS:
+            return json_response(dialect(request).model_list(_routes(config)))
+        raise Refused("not_found", f"There is no {request.method} {header_text(path[:200])} here.")
+
+    async def _post(
+        self,
+        request: Request,
+        config: Config,
+        client: str,
+        path_task: str | None,
+        codec: Codec,
+        endpoint: Endpoint,
+    ) -> HTTPResponse | None:
+        env, body = self._runtime.env, await read_limited(request)
+        headers = {
+            name: header_text(",".join(request.headers.getall(name)))
+            for name in (*codec.request_headers, "user-agent")
+            if name in request.headers
+        }
+        parse = partial(_parse, codec, body, headers, endpoint)
+        parsed = await env.clock.offload(parse) if len(body) > LARGE_BODY_BYTES else parse()
+        if endpoint.action == "count_tokens":
+            tokens = await env.clock.offload(partial(count_request, parsed))
+            return json_response(codec.token_count(tokens))
+        who, mask = identify(request.headers, path_task, parsed), redactor_for(config.secrets).text
+        order = Order(
+            id=env.new_id(),
+            request=parsed,
+            body=body,
+            config=config,
+            plan=plan_for(config, parsed.model),
+            task=mask(who.task),
+            session=mask(who.session),
+            client=client,
+            headers=headers,
+            agent=who.agent,
+            parent_session=who.parent_session,
+        )
+        responder = Responder(request, codec, codec.encoder(parsed), order.id, stream=parsed.stream)
+        try:
+            return await responder.finish(await self._run(order, responder.deliver))
+        finally:
+            responder.close()
+
+    async def _run(self, order: Order, deliver: Deliver) -> Finished | Problem:
+        try:
+            return await Operation(self._runtime.env, order, deliver).run()
+        except Exception:
+            # Left to Sanic, it would end a started stream as if the answer were whole.
+            log.exception("operation crashed", operation=order.id)
+            return INTERNAL
+
+
+def _routes(config: Config) -> list[ListedModel]:
+    firsts = {name: plan_for(config, name).candidates[0].model for name in config.settings.routes}
+    return [ListedModel(name, model.context, model.max_output) for name, model in firsts.items()]

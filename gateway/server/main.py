@@ -1,0 +1,45 @@
+"""`tallygate serve`, from reading the config to the last flush."""
+
+import gc
+import socket
+from collections.abc import Sequence
+
+import uvloop
+
+from gateway.runtime.live import Loaded, Runtime, open_runtime
+from gateway.runtime.logs import configure_logs, log
+from gateway.server.api import BODY_BYTES_MAX, Api
+from gateway.server.app import create_app
+from gateway.server.guards import Hosts
+from gateway.server.serving import Signals, reserve_port, serve, url_of
+from replay.billing import warm_up
+
+
+def run_gateway(host: str, port: int, allowed_hosts: Sequence[str]) -> None:
+    loaded = Loaded.read()
+    with reserve_port(host, port) as reserved:
+        configure_logs()
+        uvloop.run(_run(loaded, reserved, Hosts([host, *allowed_hosts])))
+
+
+async def _run(loaded: Loaded, reserved: socket.socket, hosts: Hosts) -> None:
+    signals = Signals()
+    async with open_runtime(loaded) as runtime:
+        api = Api(runtime, hosts)
+        warm_up()
+        gc.freeze()  # what is loaded by now stays, and need not be scanned again
+        app = create_app(runtime, api)
+        await serve(app, reserved, signals, api.running, lambda: _announce(runtime, reserved))
+    log.info("stopped")
+
+
+def _announce(runtime: Runtime, reserved: socket.socket) -> None:
+    home = runtime.home
+    log.info(
+        "listening",
+        url=url_of(reserved),
+        token_in="TALLYGATE_TOKEN" if "TALLYGATE_TOKEN" in home.environ else str(home.token_file),
+        config=str(home.config_file),
+        database="external" if home.database_url else "embedded",
+        body_max_mib=BODY_BYTES_MAX >> 20,
+    )

@@ -1,0 +1,106 @@
+"""Writes one operation's response, and keeps the connection alive while there is none."""
+
+import asyncio
+import contextlib
+import time
+
+import orjson
+from sanic import HTTPResponse, Request
+from sanic.response import BaseHTTPResponse
+
+from gateway.execution.operation import Finished
+from gateway.protocols.codec import Codec, Encoder, Problem
+from gateway.protocols.stream import Opening, Piece
+
+HEADERS_WAIT_S = 60
+SILENCE_MAX_S = 15
+STUCK_CLIENT_S = 600
+STREAM_HEADERS = {"cache-control": "no-cache", "x-accel-buffering": "no"}
+
+
+def json_response(
+    body: object, status: int = 200, headers: dict[str, str] | None = None
+) -> HTTPResponse:
+    return HTTPResponse(orjson.dumps(body), status, headers, "application/json")
+
+
+def refusal(codec: Codec, problem: Problem, headers: dict[str, str] | None = None) -> HTTPResponse:
+    refused = codec.refuse(problem)
+    return json_response(refused.body, refused.status, refused.headers | (headers or {}))
+
+
+class Responder:
+    def __init__(
+        self, request: Request, codec: Codec, encoder: Encoder, operation: str, *, stream: bool
+    ) -> None:
+        self._request, self._codec, self._encoder, self._stream = request, codec, encoder, stream
+        self._headers = {"x-tallygate-operation": operation}
+        self._response: BaseHTTPResponse | None = None
+        self._opened = False
+        self._unsent = b""
+        self._written_at = time.monotonic()
+        self._keeping_alive: asyncio.Task[None] | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        if stream:
+            self._look_again(SILENCE_MAX_S)
+
+    async def deliver(self, opening: Opening, pieces: list[Piece]) -> None:
+        # Kept until it is written, in case the attempt times out while the client is slow.
+        self._unsent += self._encode(opening, pieces)
+        if self._unsent:
+            await (self._response or await self._respond()).send(self._unsent)
+            self._unsent, self._written_at = b"", time.monotonic()
+
+    async def finish(self, result: Finished | Problem) -> HTTPResponse | None:
+        if isinstance(result, Problem):
+            if self._response is None:
+                return refusal(self._codec, result, self._headers)
+            last = self._encoder.fail(result)
+        elif self._stream:
+            last = self._encode(result.opening, result.pieces) + self._encoder.end(result.ending)
+        else:
+            whole = self._encoder.whole(result.opening, result.pieces, result.ending)
+            return json_response(whole, headers=self._headers)
+        self._unsent += last
+        await (self._response or await self._respond()).send(self._unsent, end_stream=True)
+        return None
+
+    def close(self) -> None:
+        for pending in (self._timer, self._keeping_alive):
+            if pending:
+                pending.cancel()
+
+    def _encode(self, opening: Opening, pieces: list[Piece]) -> bytes:
+        if self._opened:
+            return self._encoder.encode(pieces)
+        self._opened = True
+        return self._encoder.open(opening) + self._encoder.encode(pieces)
+
+    async def _respond(self) -> BaseHTTPResponse:
+        self._response = await self._request.respond(
+            headers=self._headers | STREAM_HEADERS, content_type=self._encoder.content_type
+        )
+        assert self._response is not None
+        return self._response
+
+    def _look_again(self, delay_s: float) -> None:
+        self._timer = asyncio.get_running_loop().call_later(delay_s, self._look)
+
+    def _look(self) -> None:
+        silent_s = time.monotonic() - self._written_at
+        left_s = (SILENCE_MAX_S if self._response else HEADERS_WAIT_S) - silent_s
+        if left_s > 0.01:
+            self._look_again(min(left_s, SILENCE_MAX_S))
+            return
+        self._look_again(SILENCE_MAX_S)
+        if silent_s > STUCK_CLIENT_S:
+            # It has stopped reading, and holds a provider's slot.
+            self._request.transport.abort()  # type: ignore[attr-defined]
+        elif not self._unsent and (self._keeping_alive is None or self._keeping_alive.done()):
+            self._keeping_alive = asyncio.create_task(self._keep_alive())
+
+    async def _keep_alive(self) -> None:
+        with contextlib.suppress(ConnectionError):
+            if not self._unsent:
+                await (self._response or await self._respond()).send(self._encoder.keep_alive())
+                self._written_at = time.monotonic()

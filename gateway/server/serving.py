@@ -1,0 +1,91 @@
+"""Opens the port when all is ready, and on a signal drains the streams before it stops."""
+
+import asyncio
+import errno
+import logging
+import signal
+import socket
+import time
+from collections.abc import Callable, Collection
+
+from sanic import Sanic
+
+from gateway.runtime.logs import log
+from ledger.errors import UserError
+
+DRAIN_S = 15
+BACKLOG = 4096
+
+
+def reserve_port(host: str, port: int) -> socket.socket:
+    """Binds without listening: a busy port is known at once, and nobody can connect early."""
+    try:
+        family, kind, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        reserved = socket.socket(family, kind)
+        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reserved.bind(address)
+    except OSError as error:
+        raise _cannot_listen(host, port, error) from error
+    return reserved
+
+
+def _cannot_listen(host: str, port: int, error: OSError) -> UserError:
+    if error.errno == errno.EADDRINUSE:
+        return UserError(f"port {port} on {host} is already in use; choose another with --port")
+    return UserError(f"cannot listen on {host}:{port}: {error.strerror}")
+
+
+def url_of(reserved: socket.socket) -> str:
+    host, port = reserved.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+class Signals:
+    """The first SIGINT or SIGTERM asks to stop; a second one ends the draining."""
+
+    def __init__(self) -> None:
+        self.stop, self.hurry = asyncio.Event(), False
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, self._receive)
+
+    def _receive(self) -> None:
+        self.hurry = self.stop.is_set()
+        self.stop.set()
+
+
+async def serve(
+    app: Sanic,
+    reserved: socket.socket,
+    signals: Signals,
+    running: Collection[asyncio.Task[object] | None],
+    ready: Callable[[], None],
+) -> None:
+    # Sanic's own messages hold query strings, where a token may be.
+    logging.getLogger("sanic").setLevel(logging.CRITICAL)
+    try:
+        server = await app.create_server(
+            sock=reserved,
+            access_log=False,
+            backlog=BACKLOG,
+            asyncio_server_kwargs={"start_serving": False},
+        )
+        assert server is not None
+        await server.startup()
+        await server.start_serving()
+    except OSError as error:
+        raise _cannot_listen(*reserved.getsockname()[:2], error) from error
+    ready()
+    await signals.stop.wait()
+    server.server.close()
+    log.info("stopping", running=len(running))
+    deadline = time.monotonic() + DRAIN_S
+    while server.connections and time.monotonic() < deadline and not signals.hurry:
+        for connection in list(server.connections):
+            connection.close_if_idle()
+        await asyncio.sleep(0.02)
+    for connection in list(server.connections):
+        connection.abort()
+    # Their last events must be queued before the ledger is flushed.
+    if unfinished := [task for task in running if task]:
+        await asyncio.wait(unfinished, timeout=3)
