@@ -100,6 +100,8 @@ def test_quirks_are_layered():
     assert (quirks.prefill_dialect, quirks.images, quirks.tools) == ("prefix", False, True)
     assert model("anthropic/claude-sonnet-4-5-20250929").quirks.prefill
     assert not model("anthropic/claude-sonnet-4-6").quirks.prefill
+    claudes = [model(f"anthropic/claude-{name}") for name in ("haiku-4-5", "opus-5-5")]
+    assert [claude.quirks.thinking_style for claude in claudes] == ["budget", "adaptive"]
     overruled = parse_config("providers.anthropic = {keys = [], quirks.prefill = false}", {})
     assert not model("anthropic/claude-sonnet-4-5", overruled).quirks.prefill
 
