@@ -1,0 +1,48 @@
+import secrets
+
+import pytest
+
+from e2e.kit.clients import CONVERSATIONS
+from e2e.kit.gateway import Gateway
+from e2e.kit.provider import ProviderHost
+from e2e.kit.wires import WIRES
+
+
+@pytest.fixture(scope="session")
+def providers():
+    with ProviderHost() as host:
+        yield host
+
+
+@pytest.fixture(scope="session")
+def gateway():
+    """Shared, since a start takes seconds. Each test gives it a config of its own."""
+    with Gateway() as gateway:
+        yield gateway.start()
+
+
+@pytest.fixture
+def own_gateway(database_url):
+    """Not yet started, with an empty ledger."""
+    with Gateway(database_url) as gateway:
+        yield gateway
+
+
+@pytest.fixture
+def task():
+    return f"task-{secrets.token_hex(4)}"
+
+
+@pytest.fixture(params=CONVERSATIONS, ids=lambda name: f"{name}_client")
+def client(request):
+    return request.param
+
+
+@pytest.fixture(params=WIRES, ids=lambda name: f"{name}_provider")
+def wire(request):
+    return request.param
+
+
+@pytest.fixture(params=WIRES, ids=lambda name: f"{name}_backup")
+def backup_wire(request):
+    return request.param

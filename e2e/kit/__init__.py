@@ -1,0 +1,9 @@
+"""What it takes to test the gateway from outside. Nothing here uses the gateway's own codecs.
+
+script     what a provider is told to do, in no protocol's terms
+wires/     how each protocol's servers say it, one file per protocol
+provider   the loopback server that plays scripts and records calls
+gateway    the real command, in a home of its own
+story      its ledger, read back
+clients/   conversations through the vendors' SDKs, one file per protocol
+"""

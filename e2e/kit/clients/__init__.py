@@ -1,0 +1,6 @@
+"""The client's side of each protocol, through its vendor's SDK with retries off."""
+
+from e2e.kit.clients.anthropic import AnthropicConversation
+from e2e.kit.clients.chat import ChatConversation
+
+CONVERSATIONS = {"anthropic": AnthropicConversation, "chat": ChatConversation}

@@ -1,0 +1,121 @@
+"""Bad requests get a clear error in the caller's format, and cost no provider call."""
+
+import http.client
+import json
+
+import httpx
+import pytest
+
+PATHS = {"anthropic": "/v1/messages", "chat": "/v1/chat/completions"}
+REQUEST = {"model": "default", "max_tokens": 50, "messages": [{"role": "user", "content": "Hi"}]}
+
+
+@pytest.fixture
+def provider(gateway, providers):
+    provider = providers.add("chat", ["Hello."])
+    gateway.configure(provider)
+    return provider
+
+
+@pytest.fixture(scope="module")
+def web(gateway):
+    with httpx.Client(base_url=gateway.url, trust_env=False, timeout=30) as client:
+        yield client
+
+
+@pytest.fixture
+def owner(gateway):
+    return {"authorization": f"Bearer {gateway.token}"}
+
+
+def message_of(body, client):
+    """The error's message, once it is seen to have the protocol's shape."""
+    assert body.get("type") == {"anthropic": "error", "chat": None}[client]
+    assert body["error"]["type"]
+    return body["error"]["message"]
+
+
+@pytest.mark.parametrize("form", ["authorization", "x-api-key", "x-goog-api-key", "query"])
+def test_the_token_is_taken_in_any_form_and_goes_no_further(gateway, web, provider, client, form):
+    token = gateway.token
+    header = {form: f"Bearer {token}" if form == "authorization" else token}
+    credentials = {"params": {"key": token}} if form == "query" else {"headers": header}
+
+    response = web.post(PATHS[client], json=REQUEST, **credentials)
+
+    assert response.status_code == 200
+    assert token not in repr(provider.calls)
+    assert token not in gateway.log
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [{}, {"x-api-key": "wrong"}, {"authorization": "Bearer"}, {b"x-api-key": "clé".encode()}],
+    ids=["none", "wrong", "empty", "not_ascii"],
+)
+def test_without_the_token_nothing_is_called(web, provider, client, headers):
+    response = web.post(PATHS[client], json=REQUEST, headers=headers)
+
+    assert response.status_code == 401
+    assert "token" in message_of(response.json(), client)
+    assert provider.calls == []
+
+
+def test_health_needs_no_token(web):
+    assert web.get("/healthz").status_code == 200
+
+
+@pytest.mark.parametrize("header", [{"host": "site.example"}, {"origin": "https://site.example"}])
+def test_a_foreign_host_or_origin_is_refused(web, owner, provider, client, header):
+    response = web.post(PATHS[client], json=REQUEST, headers=owner | header)
+
+    assert response.status_code == 403
+    assert next(iter(header)) in message_of(response.json(), client).lower()
+    assert provider.calls == []
+
+
+def nested(depth):
+    return json.dumps(REQUEST)[:-1] + f', "metadata": {{"a": {"[" * depth}{"]" * depth}}}}}'
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        pytest.param(b"", "json", id="empty"),
+        pytest.param(b'{"model": "default", "messa', "json", id="cut_short"),
+        pytest.param(b'{"model": "\xff"}', "json", id="not_utf8"),
+        pytest.param(b"[]", "object", id="not_an_object"),
+        pytest.param(
+            json.dumps(REQUEST | {"messages": "Hi"}), "messages", id="messages_not_a_list"
+        ),
+        pytest.param(json.dumps(REQUEST | {"messages": [7]}), "messages", id="message_a_number"),
+        pytest.param(json.dumps(REQUEST | {"model": 7}), "model", id="model_a_number"),
+        pytest.param(nested(250), "200", id="nested_250"),
+        pytest.param(nested(100_000), "200", id="nested_100000"),
+    ],
+)
+def test_a_malformed_body_is_refused_with_its_cause(web, owner, provider, client, body, cause):
+    response = web.post(PATHS[client], content=body, headers=owner)
+
+    assert response.status_code == 400
+    assert cause in message_of(response.json(), client).lower()
+    assert provider.calls == []
+
+
+def test_an_oversized_body_is_refused_before_it_is_sent(gateway, owner, provider, client):
+    connection = http.client.HTTPConnection("127.0.0.1", gateway.port, timeout=10)
+    connection.request("POST", PATHS[client], headers=owner | {"content-length": str(65 << 20)})
+    response = connection.getresponse()
+
+    assert response.status == 413
+    assert "64" in message_of(json.load(response), client)
+    assert provider.calls == []
+    connection.close()
+
+
+def test_an_unknown_provider_is_an_error_not_the_default_route(web, owner, provider, client):
+    response = web.post(PATHS[client], json=REQUEST | {"model": "nowhere/m"}, headers=owner)
+
+    assert response.status_code in (400, 404)
+    assert "nowhere" in message_of(response.json(), client)
+    assert provider.calls == []

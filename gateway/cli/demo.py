@@ -1,0 +1,37 @@
+"""`tallygate demo`."""
+
+import asyncio
+import signal
+import sys
+from collections.abc import Coroutine
+
+import click
+
+
+@click.command()
+def command() -> None:
+    """See a failover and its bill, with no key and no network."""
+    from gateway.demo.tour import tour
+
+    if stopped_by := asyncio.run(_until_stopped(tour())):
+        sys.exit(128 + stopped_by)
+
+
+async def _until_stopped(work: Coroutine[None, None, None]) -> int | None:
+    """Returns the signal that cut the work short, if one did."""
+    running = asyncio.create_task(work)
+    received: list[int] = []
+
+    def stop(number: int) -> None:
+        # Only once: a second Ctrl-C must not interrupt the cleaning up.
+        if not received:
+            running.cancel()
+        received.append(number)
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        asyncio.get_running_loop().add_signal_handler(number, stop, number)
+    try:
+        await running
+    except asyncio.CancelledError:
+        return received[0]
+    return None

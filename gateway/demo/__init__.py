@@ -1,0 +1,1 @@
+"""`tallygate demo`: a real gateway and ledger in a temporary home, with scripted providers."""

@@ -1,0 +1,38 @@
+"""The demo from start to finish."""
+
+from rich.console import Console
+from rich.live import Live
+
+from gateway.demo import view
+from gateway.demo.attempts import read_steps
+from gateway.demo.sandbox import Sandbox, open_sandbox
+from gateway.demo.scenes import SCENES, Scene
+from replay.report import Query, read_report
+
+MAX_WIDTH = 96
+
+
+async def tour() -> None:
+    console = Console(highlight=False, markup=False)
+    console.width = min(console.width, MAX_WIDTH)
+    console.print(view.introduction())
+    console.print("\nStarting Postgres and the gateway...", style="dim")
+    async with open_sandbox() as sandbox:
+        for number, scene in enumerate(SCENES, 1):
+            console.print(view.question(number, scene))
+            await _play(console, sandbox, scene)
+        report = await read_report(sandbox.database, Query(by=["task", "provider"]))
+        console.print(view.bill(report))
+    console.print(view.next_steps())
+
+
+async def _play(console: Console, sandbox: Sandbox, scene: Scene) -> None:
+    """Streams the answer as the client gets it, then redraws it with what the ledger knows."""
+    received = ""
+    with Live(console=console, auto_refresh=False, transient=True) as live:
+        async for text in sandbox.play(scene):
+            received += text
+            live.update(view.answer(received, []), refresh=True)
+        steps = await read_steps(sandbox.database, scene.task)
+    console.print(view.answer(received, steps))
+    console.print(view.attempts(steps))

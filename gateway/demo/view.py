@@ -1,0 +1,131 @@
+"""How the demo looks. Colour only repeats what the words say."""
+
+from rich.console import Group, RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from gateway.demo.attempts import Attempt, Step
+from gateway.demo.scenes import CHAIN, SCENES, Scene
+from ledger.events import CandidateSkipped
+from replay.report import Report, Sums
+
+COLOURS = dict(zip((p.name for p in CHAIN), ("cyan", "magenta", "green"), strict=True))
+PROTOCOLS = {"anthropic": "Anthropic Messages", "chat": "OpenAI Chat Completions"}
+
+
+def _indented(renderable: RenderableType) -> RenderableType:
+    return Padding(renderable, (1, 0, 0, 2), expand=False)
+
+
+def _heading(text: str) -> RenderableType:
+    return Text(f"\n{text}", "bold")
+
+
+def _provider(name: str) -> Text:
+    return Text(name, COLOURS[name])
+
+
+def _labelled(label: str, text: RenderableType) -> RenderableType:
+    grid = Table.grid()
+    grid.add_column(width=len("Answer") + 2, style="dim")
+    grid.add_row(label, text)
+    return Padding(grid, (0, 0, 0, 2), expand=False)
+
+
+def introduction() -> RenderableType:
+    chain = Table.grid(padding=(0, 2))
+    for provider in CHAIN:
+        price = f"${provider.input_usd:.2f} in, ${provider.output_usd:.2f} out per 1M tokens"
+        chain.add_row(_provider(provider.name), PROTOCOLS[provider.protocol], Text(price, "dim"))
+    return Group(
+        Text("Tallygate demo", "bold"),
+        "The gateway and its Postgres ledger are real, and live in a temporary folder. The "
+        "providers are scripts on 127.0.0.1, with made-up answers and prices: no key, no network, "
+        "no cost. The gateway tries them in this order:",
+        _indented(chain),
+    )
+
+
+def question(number: int, scene: Scene) -> RenderableType:
+    title = _heading(f"{number}. Task {scene.task}: {scene.title}\n")
+    return Group(title, _labelled("Asked", Text(scene.question)))
+
+
+def answer(received: str, steps: list[Step]) -> RenderableType:
+    """What the client received, coloured by who the ledger says wrote it."""
+    text, start = Text(received), 0
+    for step in steps:
+        if isinstance(step, Attempt):
+            text.stylize(COLOURS[step.started.provider], start, start + len(step.text))
+            start += len(step.text)
+    return _labelled("Answer", text)
+
+
+def attempts(steps: list[Step]) -> RenderableType:
+    grid = Table.grid(padding=(0, 2))
+    for step in steps:
+        if isinstance(step, CandidateSkipped):
+            why = f"{step.reason} after {step.kind}" if step.kind else step.reason
+            grid.add_row("-", _provider(step.provider), Text(f"skipped: {why}", "dim"))
+        else:
+            grid.add_row(str(step.started.attempt), _provider(step.started.provider), _fate(step))
+    return _labelled("Ledger", grid)
+
+
+def _fate(attempt: Attempt) -> Text:
+    fate = Text(attempt.started.purpose)
+    if ended := attempt.ended:
+        fate.append(f" {ended.outcome}", "red" if ended.failure else None)
+    if decision := attempt.decision:
+        fate.append(f": {decision.kind} → {decision.action}")
+    if attempt.text:
+        fate.append(f'\nwrote "{_ends(attempt.text)}"', COLOURS[attempt.started.provider])
+    return fate
+
+
+def _ends(text: str) -> str:
+    words = text.split()
+    return " ".join(words if len(words) < 9 else [*words[:4], "…", *words[-4:]])
+
+
+def bill(report: Report) -> RenderableType:
+    """Of a report by task and provider."""
+    table = Table("Task", "Provider", box=None, pad_edge=False, header_style="dim")
+    for name in ("Attempts", "Failed", "Tokens in", "Tokens out", "Cost"):
+        table.add_column(name, justify="right")
+    tasks = [scene.task for scene in SCENES]
+    rows = {(str(row.group["task"]), str(row.group["provider"])): row.sums for row in report.rows}
+    for task, provider in sorted(rows, key=lambda key: (tasks.index(key[0]), key[1])):
+        table.add_row(task, _provider(provider), *_figures(rows[task, provider]))
+    table.add_row("Total", "", *_figures(report.total), style="bold")
+    note = (
+        f"Failed attempts cost ${report.total.failed_cost_usd:.4f} of that. A provider that dies "
+        "reports no final usage, so figures marked ~ hold an estimate."
+    )
+    return Group(_heading("The bill, from the ledger"), _indented(table), _indented(note))
+
+
+def _figures(sums: Sums) -> list[str]:
+    about = "~" if sums.estimated_attempts else ""
+    return [
+        str(sums.attempts),
+        str(sums.failed_attempts),
+        f"{about}{sums.input_tokens:,}",
+        f"{about}{sums.output_tokens:,}",
+        f"{about}${sums.cost_usd:.4f}",
+    ]
+
+
+def next_steps() -> RenderableType:
+    return Group(
+        _heading("Now with a real provider"),
+        _indented(
+            "export OPENROUTER_API_KEY=...\n"
+            "export MODEL=openrouter/moonshotai/kimi-k2\n"
+            "export MODEL_FALLBACKS=openrouter/qwen/qwen3-coder\n"
+            "tallygate serve"
+        ),
+        "\nIt prints the address and token to give your agent, and `tallygate report` prints "
+        "the bill. With fallbacks, one request can use quota at several providers.",
+    )

@@ -1,0 +1,1 @@
+"""Opt-in checks against real clients, real models and real installs."""

@@ -1,0 +1,66 @@
+"""A real llama-server is killed in mid-answer, and a second one finishes the text."""
+
+import subprocess
+from contextlib import ExitStack
+
+import httpx
+import pytest
+
+from e2e.kit.gateway import Gateway, eventually, free_port, is_listening
+from smoke.prerequisites import LLAMA_SERVER, SMOLLM2
+
+QUESTION = "Explain in one paragraph how a lighthouse helps ships at night."
+
+
+class LlamaServer:
+    def __init__(self, name):
+        self.name = name
+        self.candidate = f"{name}/smollm2"
+        self.port = free_port()
+        self.origin = f"http://127.0.0.1:{self.port}"
+        self.settings = {"protocol": "chat", "base_url": f"{self.origin}/v1", "billing": "local"}
+
+    def __enter__(self):
+        command = [LLAMA_SERVER.find(), "-m", SMOLLM2.find(), "--port", str(self.port)]
+        command += ["--host", "127.0.0.1", "--offline", "--jinja", "-c", "2048", "-t", "1"]
+        command += ["--temp", "0", "--n-predict", "200", "--log-disable"]
+        self.process = subprocess.Popen(command, env={})
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()
+
+    def is_ready(self):
+        assert self.process.poll() is None, "llama-server exited"
+        health = f"{self.origin}/health"
+        return is_listening(self.port) and httpx.get(health, trust_env=False).is_success
+
+
+@pytest.mark.parametrize("prefill", [False, True], ids=["asked_to_resume", "prefilled"])
+def test_a_second_server_finishes_the_text(prefill):
+    with ExitStack() as stack:
+        first, second = (stack.enter_context(LlamaServer(name)) for name in ("first", "second"))
+        gateway = stack.enter_context(Gateway())
+        gateway.configure(first, second, models={second.candidate: {"prefill": prefill}})
+        gateway.start()
+        eventually(lambda: first.is_ready() and second.is_ready(), "the models to load")
+
+        def kill_the_first(text):
+            if len(text) > 80:
+                first.process.kill()
+
+        answer = gateway.conversation("anthropic").ask(QUESTION, on_text=kill_the_first)
+        story = gateway.story(operation=answer.operation)
+
+    authors = dict(story.pick("attempt_started", "attempt", "provider"))
+    parts = {"first": "", "second": ""}
+    for attempt, text in story.pick("prefix_delivered", "attempt", "text"):
+        parts[authors[attempt]] += text
+    print(parts, story.pick("failure_decided", "kind", "action"), answer.stop)
+    assert answer.text == parts["first"] + parts["second"]
+    assert answer.outline == ["start", "text", "end"]
+    assert len(parts["first"]) > 80
+    assert len(parts["second"]) > 20
+    assert not parts["second"].lstrip().startswith(parts["first"][:40])
+    assert story.pick("attempt_ended", "provider", "outcome")[-1] == ("second", "succeeded")
