@@ -2,6 +2,7 @@
 
 import html
 import re
+import string
 from collections import deque
 from dataclasses import dataclass, field
 from itertools import islice
@@ -34,12 +35,15 @@ _STATUS_OF_TYPE = {
     "not_found_error": 404,
     "not_found": 404,
 }
+_KEY_CHARACTERS = string.ascii_letters + string.digits + "-_."
 _HTML = re.compile(r"<(?:!doctype html|html|head|body|title|h1)[\s>]", re.IGNORECASE)
 _HEADING = re.compile(r"<(?:title|h1)[^<>]{0,200}>([^<]{1,300})", re.IGNORECASE)
 _QUOTATION = re.compile(
     r"""(?P<label>["'](?:message|msg|error|detail|raw)\\?["']: ?\\?["'])"""
     r"""|(?<!\w)(?P<mark>["'`])(?P<quoted>.{0,600}?)(?P=mark)(?!\w)"""
 )
+_ABSURD_NUMBER = re.compile(r"(?<![\d.])\d{10,}")
+_THOUSANDS = re.compile(r"(?<=\d)(?<!\[1),(?=\d{3}\b)")
 _ECHO = re.compile(r"""input_value=|["']input["']: """)
 
 
@@ -58,7 +62,10 @@ class Complaint:
         line = _one_line(": ".join(self.sentences or codes))
         if not line:
             return f"HTTP {self.status}" if self.status else "an error with no explanation"
-        return line if len(line) <= MAX_MESSAGE else line[: MAX_MESSAGE - 1] + "…"
+        if len(line) <= MAX_MESSAGE:
+            return line
+        # Cut between words: half of an echoed key would slip past redaction.
+        return line[: MAX_MESSAGE - 1].rstrip(_KEY_CHARACTERS).rstrip() + "…"
 
 
 def read_reply(status: int, body: bytes) -> Complaint:
@@ -74,8 +81,8 @@ def read_body(body: Any, status: int | None = None) -> Complaint:
         pending.extend(_visit(complaint, *pending.popleft()))
     if status is None:
         complaint.status = _named_status(complaint.codes)
-    said = _one_line(" | ".join(complaint.sentences)).lower()
-    complaint.text = _unquoted(_ECHO.split(said, maxsplit=1)[0])
+    said = _THOUSANDS.sub("", _one_line(" | ".join(complaint.sentences)).lower())
+    complaint.text = _ABSURD_NUMBER.sub("…", _unquoted(_ECHO.split(said, maxsplit=1)[0]))
     return complaint
 
 

@@ -69,7 +69,7 @@ _QUIRKS: tuple[tuple[str, str, object], ...] = (
         rf"(?:{UNSUPPORTED}|found that support|unknown variant) (?:the )?{_IMAGE}"
         rf"(?! (?:format|type|size|url|mime))"
         rf"|{_IMAGE}(?: inputs?| input modality| content)? (?:is |are )?{UNSUPPORTED}"
-        r"|not a multimodal model|at most 0 image",
+        r"|not a multi-?modal model|at most 0 image|不支持图[像片]",
         "images",
         False,
     ),
@@ -79,7 +79,9 @@ _OTHER_SPELLING = {"max_tokens": "max_completion_tokens", "max_completion_tokens
 
 def context_window(complaint: Complaint) -> int | None:
     named = complaint.fields.get("n_ctx", "")
-    return int(named) if named.isdecimal() else _figure(_WINDOW, complaint.text)
+    if re.fullmatch(r"[1-9][0-9]{0,8}", named):
+        return int(named)
+    return _figure(_WINDOW, complaint.text)
 
 
 def find_cure(kind: Kind, complaint: Complaint) -> Cure | None:
@@ -132,5 +134,4 @@ def _parameter(complaint: Complaint) -> Cure | None:
 
 
 def _figure(wordings: tuple[str, ...], text: str) -> int | None:
-    text = re.sub(r"(?<=\d),(?=\d{3}\b)", "", text)
     return next((int(found[1]) for w in wordings if (found := re.search(w, text))), None)

@@ -110,7 +110,7 @@ SIGNS = (
         PACE,
         (
             rf"(?:limit|quota|exceed).{{0,200}}{_PER_MINUTE}",
-            r"(?<!free )allocated quota exceeded",
+            r"(?<!free )allocated quota exceeded|concurrency (?:usage|limit)",
             r"exceeded your current quota.{0,200}(?:rate-limits|token-limit)",
         ),
         r".*perminute.*",
@@ -129,11 +129,13 @@ SIGNS = (
             r"(?:limit|cap|quota)",
             r"free (?:tier|trial|quota|allocated quota).{0,40}(?:exhausted|expired|ended|exceeded)",
             r"(?:plan|subscription|package) (?:has )?expired|out of extra usage",
+            r"(?:buy|purchase|add|top up) (?:more |your )?(?:credits|funds|balance) to continue",
             r"payment required|in arrears|overdue (?:balance|payment|invoice)|please recharge",
             r"account is not active.{0,40}billing|account is in good standing",
             r"余额不足|欠费|额度不足|额度已用[尽完]|使用上限",
         ),
-        "insufficient_(?:user_)?(?:quota|balance|credits?|funds)|billing_(?:error|not_active)"
+        "billing_balance_not_enough|not_enough_balance|out_of_credits"
+        "|insufficient_(?:user_)?(?:quota|balance|credits?|funds)|billing_(?:error|not_active)"
         r"|billing_hard_limit_reached|usage_limit_reached|usage_not_included|payment_required"
         r"|exceeded_current_quota_error|arrearage|allocationquota\.freetieronly|budget_exceeded"
         r"|accountoverdueerror|credit_limit|1008|1113|1308|1309|1310",
@@ -146,8 +148,9 @@ SIGNS = (
             r"(?:currently |temporarily |too )?(?:overloaded|busy|at capacity|over capacity)",
             r"(?:temporarily|currently) overloaded|^overloaded|no capacity available",
             r"experiencing (?:\w+ )?(?:high|heavy) (?:demand|traffic|load)",
-            r"(?:tier|server|model) capacity exceeded|(?:insufficient|out of) capacity",
-            r"degraded function|function.{0,60}is degraded|no slots? available",
+            r"capacity (?:temporarily )?exceeded|(?:insufficient|out of) capacity",
+            r"degraded function|function.{0,60}is degraded|no (?:slots?|instances) available",
+            r"at (?:maximum|full) capacity|queue is full|maximum pending requests",
             r"^loading model|model.{0,80}is (?:currently |still )?(?:loading|warming up)",
             r"负载已饱和|服务繁忙|系统繁忙|访问量过大",
         ),
@@ -160,8 +163,8 @@ SIGNS = (
     Sign(
         OVERFLOW,
         (
-            r"(?:prompt|input|conversation|context|request|messages?)(?: length)? (?:is |was |are )?"
-            r"too (?:long|large|big)",
+            r"\b(?:prompt|input|conversation|context|request|messages?)(?: length| body| entity)? "
+            r"(?:is |was |are )?too (?:long|large|big)",
             r"(?:exceed|longer than|greater than|larger than|beyond|over the).{0,60}"
             r"(?:context.(?:window|length|size|limit)|max(?:imum)?.(?:model|seq|sequence).len)",
             r"context.(?:window|length|size|limit).{0,30}(?:exceed|is only|is full)",
@@ -173,7 +176,8 @@ SIGNS = (
             r"too large for model with|too many (?:input|prompt) tokens|too many tokens: ",
             r"reduce the length of the (?:messages|prompt|input)|range of input length",
             r"tokens \+ max_new_tokens must be|inputs must have less than \d+ tokens",
-            r"must be less than max_seq_len|context (?:the )?overflow|total message size \d+ exceeds",
+            r"less than (?:max_seq_len|the context length)|context (?:the )?overflow",
+            r"total message size \d+ exceeds|maximum number of (?:input )?tokens allowed",
             r"prompt is \d+ tokens but|payload size exceeds|total text bytes",
             rf"{OUTPUT_LIMIT} must be at least 1, got -\d",
             r"(?:输入|上下文|prompt).{0,12}(?:超长|过长|超过|超出)",
@@ -190,11 +194,11 @@ SIGNS = (
             r"|not found|disabled|suspended|missing)",
             r"(?:invalid|expired|bad) (?:bearer token|access token|credentials|authentication)",
             r"(?:access|oauth|auth\w*|security) token.{0,40}(?:expired|revoked|invalid)",
-            r"authentication fail|authorization failed|unregistered callers|login fail",
+            r"login fail|authentication fail|authorization failed|unregistered callers",
             r"令牌.{0,6}(?:无效|过期)|无效的令牌|身份验证失败",
         ),
         "api_key_(?:invalid|expired)|invalid_?api_?key|authentication_error|unauthenticated"
-        "|invalid_authentication(?:_error)?|token_expired|account_deactivated",
+        "|invalid_authentication(?:_error)?|token_expired|account_deactivated|2049",
     ),
     Sign(
         FORBIDDEN,
@@ -218,9 +222,11 @@ SIGNS = (
     Sign(
         MISSING,
         (
-            r"model\b.{0,120}(?:does not exist|not exist|not found|decommissioned|been deprecated"
-            r"|retired|discontinued|no longer (?:available|supported)|end of (?:its )?life)",
+            r"\bmodels?\b[^ ]{0,100}(?: [^ ]{1,100})?(?: (?:is|was|has|been|does|could)){0,2} "
+            r"(?:not (?:exist|found|be found)|decommissioned|deprecated|retired|discontinued|removed"
+            r"|no longer (?:available|supported)|reached (?:its|the) end of (?:its )?life)",
             r"(?:unknown|invalid|unsupported|no such|non-serverless) model\b(?! (?:turn|output))",
+            r"model.{0,80}not available for your (?:account|plan)",
             r"has been decommissioned|not a valid model|model identifier is invalid",
             r"(?:requested|the) model is not supported(?:\.|$| by)|no models? loaded",
             r"no endpoints found for|not found for account|deployment.{0,40}does not exist",
@@ -234,11 +240,11 @@ SIGNS = (
         INCOMPATIBLE,
         (
             r"no endpoints found that (?:support|can handle)",
-            r"(?:does not|doesn't|do not|cannot) support|not supported|only supported|is unsupported",
+            r"(?:not|n't|cannot) (?:currently |yet )?support|only supported|is unsupported|不支持",
             r"(?:unsupported|unknown|unrecognized|unexpected) (?:request |keyword )?"
             r"(?:parameter|argument|field|key|value|content)",
             r"unknown name.{0,300}cannot find field|unknown variant|extra inputs are not permitted",
-            r"is not enabled for|not a multimodal model|is deprecated for this model",
+            r"is not enabled for|not a multi-?modal model|is deprecated for this model",
             r"cannot both be specified|tool choice requires --enable|requires --jinja",
             r"invalid schema for|schema must have type|function_declarations\[",
             r"reasoning_content.{0,60}(?:must be passed back|is missing)|missing reasoning_content",
@@ -248,6 +254,7 @@ SIGNS = (
         "unsupported_(?:parameter|value)|unknown_parameter|invalid_function_parameters",
         unless=(401, 403, 405, 415, 429, 505),
     ),
+    # Google's own "exceeded your current quota" passes; OpenAI's does not.
     Sign(PACE, codes="resource_exhausted"),
     Sign(CREDIT, (r"exceeded your current quota",)),
     Sign(

@@ -1,0 +1,52 @@
+"""Tables for a terminal or a pipe, in which users' text stays text."""
+
+import re
+from collections.abc import Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+_UNLIMITED = 1_000_000
+_NARROWEST_TEXT = 12
+# Control characters, line separators, lone surrogates, and marks that reorder a line.
+_UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def print_table(
+    headings: Sequence[str],
+    rows: Sequence[Sequence[str]],
+    *,
+    text_columns: int,
+    footer: Sequence[str] | None = None,
+) -> None:
+    """The first `text_columns` may wrap on a terminal. The rest are figures, and never do."""
+    table = Table(box=box.SIMPLE, show_edge=False, padding=0, show_footer=footer is not None)
+    for place, heading in enumerate(headings):
+        is_text = place < text_columns
+        table.add_column(
+            Text(heading),
+            Text(printable(footer[place]) if footer else ""),
+            justify="left" if is_text else "right",
+            overflow="fold",
+            no_wrap=not is_text,
+        )
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    console = Console()
+    if console.is_terminal:
+        # On too narrow a terminal, long lines are better than figures that are cut.
+        cells = [headings, *rows, footer or headings]
+        figures = sum(
+            1 + max(len(line) for row in cells for line in row[place].split("\n"))
+            for place in range(text_columns, len(headings))
+        )
+        console.width = max(console.width, figures + text_columns * (_NARROWEST_TEXT + 1))
+    else:
+        console.width = _UNLIMITED
+    console.print(table)
