@@ -99,7 +99,7 @@ def _environment(home: Path, token: str) -> dict[str, str]:
         for name, value in os.environ.items()
         if not name.startswith(("TALLYGATE_", "MODEL")) and not name.lower().endswith("_proxy")
     }
-    return inherited | {"TALLYGATE_HOME": str(home), "TALLYGATE_TOKEN": token}
+    return inherited | {"TALLYGATE_HOME": str(home), "TALLYGATE_TOKEN": token, "TMPDIR": str(home)}
 
 
 @asynccontextmanager

@@ -41,6 +41,7 @@ class Scene:
     task: str
     title: str
     question: str
+    moral: str
     # What each provider does when called, in order. Whom to call is up to the gateway.
     replies: dict[Provider, list[Reply]]
 
@@ -58,6 +59,7 @@ SCENES = [
         task="fix-login",
         title="a provider dies in mid-answer",
         question="Why does the login test fail only on CI?",
+        moral="The client saw one unbroken answer, written by two providers.",
         replies={
             A: [
                 Says(
@@ -79,6 +81,7 @@ SCENES = [
         task="release-notes",
         title="a rate limit",
         question="Write the release note for that fix.",
+        moral="The client never saw the 429, and no call went to a cooling provider.",
         replies={
             B: [Refuses(429, "rate_limit_exceeded", "Rate limit reached", retry_after_s=120)],
             C: [Says("Fixed: sessions no longer expire early on servers in another time zone.")],
@@ -88,6 +91,7 @@ SCENES = [
         task="add-index",
         title="the last provider drops the line, then repeats itself",
         question="Which index would speed up the orders page?",
+        moral='It resumed with "sorts by date, so add" again, which was trimmed.',
         replies={
             C: [
                 Says("The page filters by customer and sorts by date, so add", then_dies=True),

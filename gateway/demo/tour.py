@@ -36,3 +36,4 @@ async def _play(console: Console, sandbox: Sandbox, scene: Scene) -> None:
         steps = await read_steps(sandbox.database, scene.task)
     console.print(view.answer(received, steps))
     console.print(view.attempts(steps))
+    console.print(view.moral(scene))

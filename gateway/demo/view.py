@@ -73,6 +73,10 @@ def attempts(steps: list[Step]) -> RenderableType:
     return _labelled("Ledger", grid)
 
 
+def moral(scene: Scene) -> RenderableType:
+    return _labelled("Result", scene.moral)
+
+
 def _fate(attempt: Attempt) -> Text:
     fate = Text(attempt.started.purpose)
     if ended := attempt.ended:
@@ -86,7 +90,7 @@ def _fate(attempt: Attempt) -> Text:
 
 def _ends(text: str) -> str:
     words = text.split()
-    return " ".join(words if len(words) < 9 else [*words[:4], "…", *words[-4:]])
+    return " ".join(words if len(words) < 8 else [*words[:3], "…", *words[-3:]])
 
 
 def bill(report: Report) -> RenderableType:
