@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 _UNLIMITED = 1_000_000
-_NARROWEST_TEXT = 12
+_NARROWEST_TEXT = 6
 # Control characters, line separators, lone surrogates, and marks that reorder a line.
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 

@@ -64,6 +64,11 @@ _QUIRKS: tuple[tuple[str, str, object], ...] = (
         "reasoning_replay",
         "strip",
     ),
+    (r"tool call id was.{0,120}with a length of 9", "call_id_form", "nine_characters"),
+    (r"missing an? thought.?signature", "signed_calls", True),
+    (r"thinking\.type\.enabled is not supported", "thinking_style", "adaptive"),
+    (r"adaptive thinking is not supported", "thinking_style", "budget"),
+    (r"system message must be at the beginning|unexpected role system", "late_system", False),
     (r"unknown name .{0,60}function_?declarations", "schema_dialect", "gemini"),
     (
         rf"(?:{UNSUPPORTED}|found that support|unknown variant) (?:the )?{_IMAGE}"

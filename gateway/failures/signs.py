@@ -68,7 +68,7 @@ STALE_SIGNATURE = (
     r"invalid (?:signature|data) in (?:redacted_)?thinking",
     r"thinking\.signature: field required",
     r"thinking.{0,60}blocks.{0,60}cannot be modified",
-    r"(?:corrupted|invalid|missing an?) thought.?signature",
+    r"(?:corrupted|invalid) thought.?signature",
     r"thought.?signature.{0,20}(?:not valid|invalid)",
     r"encrypted.content.{0,120}(?:could not be|invalid)",
     r"(?:invalid|could not decrypt).{0,20}encrypted.content",
@@ -79,13 +79,14 @@ OUTPUT_TOO_HIGH = (
     rf"{OUTPUT_LIMIT}: \d+ > (\d+), which is the maximum",
     rf"{OUTPUT_LIMIT}.{{0,60}}supports at most (\d+)",
     rf"{OUTPUT_LIMIT}.{{0,30}}(?:should be|is|范围) ?\[1, ?(\d+)\]",
-    rf"(?<!\+ ){OUTPUT_LIMIT}[^+]{{0,80}}?(?:less than or equal to|<=|at most|not exceed"
+    rf"(?<!\+ )(?<!and )(?<!plus ){OUTPUT_LIMIT}[^+]{{0,80}}?"
+    r"(?:less than or equal to|<=|at most|not exceed"
     r"|(?:not be|cannot be) (?:greater|larger) than|between 1 and|model limit of"
     r"|exceeds (?:the )?(?:model's )?(?:maximum|limit)(?: output tokens| allowed| of)?) \(?(\d+)",
     rf"{OUTPUT_LIMIT}.{{0,80}}to (?P<exclusive>\d+) \(exclusive\)",
 )
 _PER_MINUTE = r"(?:per.min|per.second|\b[tr]pm\b|\b[io]tpm\b|\b[rq]ps\b)"
-_ALLOWANCE = r"(?:credits?|balance|funds|budget)"
+_ALLOWANCE = r"(?:credits?|balance|funds)"
 
 SIGNS = (
     # A fault in the conversation's history, whatever the status suggests.
@@ -99,7 +100,7 @@ SIGNS = (
     Sign(
         DAILY,
         (
-            r"(?:limit|quota|exceed).{0,200}(?:per.?day|\b[tr]pd\b|per 86400s)",
+            r"(?:limit|quota|exceed)(?:(?!per.min).){0,200}(?:per.?day|\b[tr]pd\b|per 86400s)",
             r"(?:per.day|daily|today's).{0,40}(?:limit|quota|allocation|allowance|\bcap\b)",
             r"(?:每日|今日|当日).{0,20}(?:上限|限额|用完)",
         ),
@@ -122,7 +123,11 @@ SIGNS = (
             rf"\b{_ALLOWANCE}\b.{{0,30}}(?:too low|insufficient|not enough|exhausted|depleted)",
             rf"(?:exhausted|depleted|used (?:up|all)|exceeded).{{0,40}}\b{_ALLOWANCE}\b",
             r"(?:n't|not) have (?:any|enough|sufficient) (?:credits|balance|funds|quota)",
-            r"budget has been exceeded|insufficient.(?:user.)?quota|positive balance",
+            r"(?<![_a-z] )budget (?:has been )?exceeded|(?:monthly|your) budget.{0,20}exceeded",
+            r"(?:out of|exhausted your) quota|no credits? (?:left|remaining)|balance is negative",
+            r"quota.{0,30}(?:this|per|the) month|limited to.{0,30}/ ?month",
+            r"billing (?:is not|has not been) (?:enabled|activated)|trial has (?:ended|expired)",
+            r"insufficient.(?:user.)?quota|positive balance",
             r"(?:spend(?:ing)?|credit|billing|hard|monthly|weekly|key|usage) (?:limit|cap)s?"
             r".{0,30}(?:reached|exceeded|exhausted)",
             r"(?:reached|exceeded|hit).{0,40}(?:spend(?:ing)?|credit|monthly|weekly|usage) "
@@ -147,7 +152,7 @@ SIGNS = (
             r"(?:model|server|service|engine|system|provider|api)s? (?:is |are )?"
             r"(?:currently |temporarily |too )?(?:overloaded|busy|at capacity|over capacity)",
             r"(?:temporarily|currently) overloaded|^overloaded|no capacity available",
-            r"experiencing (?:\w+ )?(?:high|heavy) (?:demand|traffic|load)",
+            r"(?:experiencing|under) (?:\w+ )?(?:high|heavy) (?:demand|traffic|load)",
             r"capacity (?:temporarily )?exceeded|(?:insufficient|out of) capacity",
             r"degraded function|function.{0,60}is degraded|no (?:slots?|instances) available",
             r"at (?:maximum|full) capacity|queue is full|maximum pending requests",
@@ -173,7 +178,9 @@ SIGNS = (
             r".{0,30}(?:tokens|length)",
             r"(?:input|prompt) (?:tokens?|length).{0,30}exceed|prompt exceeds max",
             r"exceeded (?:the )?(?:model|max\w*) (?:token limit|context)|token limit exceeded",
-            r"too large for model with|too many (?:input|prompt) tokens|too many tokens: ",
+            r"too large for model with|too many (?:input|prompt) tokens",
+            r"too many tokens(?:: | in )|exceeds? the (?:model's )?token limit",
+            r"token count.{0,30}exceeds|total (?:number of )?tokens.{0,60}exceed",
             r"reduce the length of the (?:messages|prompt|input)|range of input length",
             r"tokens \+ max_new_tokens must be|inputs must have less than \d+ tokens",
             r"less than (?:max_seq_len|the context length)|context (?:the )?overflow",
@@ -186,6 +193,7 @@ SIGNS = (
         "|(?:model_)?max_prompt_tokens_exceeded|tokens_limit_reached|prompt_too_long|1261",
         unless=(429,),
     ),
+    Sign(OVERFLOW, (r"exceeds the context window|maximum context length is",)),
     Sign(
         BAD_KEY,
         (
@@ -194,6 +202,7 @@ SIGNS = (
             r"|not found|disabled|suspended|missing)",
             r"(?:invalid|expired|bad) (?:bearer token|access token|credentials|authentication)",
             r"(?:access|oauth|auth\w*|security) token.{0,40}(?:expired|revoked|invalid)",
+            r"^(?:unauthorized|not authenticated|invalid token)\.?$",
             r"login fail|authentication fail|authorization failed|unregistered callers",
             r"令牌.{0,6}(?:无效|过期)|无效的令牌|身份验证失败",
         ),
@@ -223,7 +232,8 @@ SIGNS = (
         MISSING,
         (
             r"\bmodels?\b[^ ]{0,100}(?: [^ ]{1,100})?(?: (?:is|was|has|been|does|could)){0,2} "
-            r"(?:not (?:exist|found|be found)|decommissioned|deprecated|retired|discontinued|removed"
+            r"(?:not (?:exist|found|be found)|decommissioned|deprecated|retired|discontinued"
+            r"|removed|sunset|shut down"
             r"|no longer (?:available|supported)|reached (?:its|the) end of (?:its )?life)",
             r"(?:unknown|invalid|unsupported|no such|non-serverless) model\b(?! (?:turn|output))",
             r"model.{0,80}not available for your (?:account|plan)",
@@ -234,13 +244,16 @@ SIGNS = (
         ),
         "model_(?:not_found|decommissioned|not_available|not_supported|deprecated)|unknown_model"
         "|invalid_model|deploymentnotfound|1211",
-        unless=(429,),
+        unless=(402, 429),
     ),
     Sign(
         INCOMPATIBLE,
         (
             r"no endpoints found that (?:support|can handle)",
-            r"(?:not|n't|cannot) (?:currently |yet )?support|only supported|is unsupported|不支持",
+            r"(?:not|n't|cannot) (?:currently |yet )?support|only support|is unsupported|不支持",
+            r"(?:unavailable|not allowed|not available) (?:for|on|with) (?:this|the) model",
+            r"missing an? thought.?signature|tool call id was.{0,120}with a length of 9",
+            r"system message must be at the beginning|unexpected role system",
             r"(?:unsupported|unknown|unrecognized|unexpected) (?:request |keyword )?"
             r"(?:parameter|argument|field|key|value|content)",
             r"unknown name.{0,300}cannot find field|unknown variant|extra inputs are not permitted",
@@ -259,7 +272,10 @@ SIGNS = (
     Sign(CREDIT, (r"exceeded your current quota",)),
     Sign(
         PACE,
-        (r"rate.?limit(?:ed| (?:is |was |has been )?(?:reached|exceeded))|too many requests",),
+        (
+            r"(?:rate.?limit|quota) (?:is |was |has been )?(?:reached|exceeded)",
+            r"rate.?limited|too many requests",
+        ),
         r"rate_?limit(?:_error|_exceeded|exceeded|ed|_reached_error)?"
         r"|too_many_requests(?:_error)?|throttling.*|1002|1302|1303",
     ),
@@ -272,6 +288,12 @@ SIGNS = (
         OVERLOADED,
         (r"overloaded|capacity|high demand",),
         unless=(*REQUEST_FAULTS, 401, 402, 403, 404),
+    ),
+    # Under a 5xx the same words mean a passing fault.
+    Sign(
+        MISSING,
+        (r"\bmodel(?: \S{1,100})? is (?:currently )?(?:not available|unavailable)",),
+        unless=(None, *range(500, 600)),
     ),
     Sign(
         TIMEOUT,

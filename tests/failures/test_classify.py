@@ -41,6 +41,9 @@ rate_limit/credit:
 429 Your prepayment credits are depleted.
 429 You exceeded your current quota, please check your plan and billing details.
 429 余额不足或无可用资源包,请充值。
+400 Your account has run out of quota
+403 You have no credits left
+429 You are using a Trial key, which is limited to 1000 API calls / month.
 402 Something about money
 rate_limit/daily:
 429 Rate limit reached for model `llama` on tokens per day (TPD): Limit 100000, Used 97050
@@ -56,6 +59,8 @@ rate_limit/pace:
 429 Rate limit reached on requests per min (RPM): Limit 3. Add a payment method at /account/billing.
 429 Allocated quota exceeded, please increase your quota limit.
 400 Rate limit exceeded
+400 Quota exceeded for this API key
+429 Rate limit exceeded: 30 requests per minute, 1000 per day.
 500 Too many requests
 context_window_exceeded:
 400 Invalid request: Your request exceeded model token limit: 262144 (requested: 269030)
@@ -70,6 +75,8 @@ context_window_exceeded:
 400 invalid params, context window exceeds limit (2013)
 400 The decoder prompt (length 9000) is longer than the maximum model length of 8192.
 403 Input token count + max_tokens parameter must be less than the context length of the model
+400 total number of tokens (prompt and max_tokens) cannot exceed 4081
+429 Your input exceeds the context window of this model
 413 <html><head><title>413 Request Entity Too Large</title></head></html>
 overloaded:
 429 Service tier capacity exceeded for this model.
@@ -90,6 +97,7 @@ permission:
 403 Project `p` does not have access to model `m`
 unavailable:
 400 Model Not Exist
+400 This model has been sunset
 400 foo/bar is not a valid model ID
 400 The model `old-1` has been deprecated
 400 Invalid model: mistral-tiny-9
@@ -101,6 +109,8 @@ incompatible:
 400 Function calling is not enabled for models/gemma-3
 500 tools param requires --jinja flag
 400 Unknown parameter: 'timeout'.
+400 This model only supports text input
+400 Tool use is unavailable for this model
 timeout:
 500 Request timed out
 503 Deadline expired before operation could complete.
@@ -109,6 +119,7 @@ upstream:
 503 Service Unavailable
 invalid_request:
 400 temperature must be at most 2
+400 The thinking budget is too low: minimum 1024
 400 timeout must be a positive number
 400 Invalid type for 'metadata.quota': expected a string
 400 Invalid value: 'the server is overloaded and my credit balance is too low'. Expected a role.
@@ -233,6 +244,13 @@ CURES = {
         "reasoning_replay", "strip"
     ),
     "The conversation must end with a user message.": quirk("prefill", False),
+    "Tool call id was toolu_1 but must be a-z, A-Z, 0-9, with a length of 9.": quirk(
+        "call_id_form", "nine_characters"
+    ),
+    "Function call is missing a thought_signature": quirk("signed_calls", True),
+    '"thinking.type.enabled" is not supported for this model.': quirk("thinking_style", "adaptive"),
+    "adaptive thinking is not supported on this model": quirk("thinking_style", "budget"),
+    "System message must be at the beginning.": quirk("late_system", False),
     "this model does not support image input": quirk("images", False),
     "Unsupported image format: image/tiff is not supported": None,
     "Unsupported value: 'temperature' does not support 0.2": Cure("drop_parameter", "temperature"),
