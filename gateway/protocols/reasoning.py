@@ -12,7 +12,7 @@ BUDGETS: dict[Level, int] = {
     "xhigh": 48000,
     "max": 63999,
 }
-EFFORTS: dict[str, Level] = {"none": "off", "minimal": "low"} | {level: level for level in BUDGETS}
+EFFORTS: dict[str, Level] = {"none": "off", "minimal": "low", **{level: level for level in BUDGETS}}
 
 
 def level_of_budget(tokens: int) -> Level:

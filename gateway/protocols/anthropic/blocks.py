@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import orjson
-
 from gateway.protocols.conversation import (
     Json,
     Media,
@@ -15,7 +13,7 @@ from gateway.protocols.conversation import (
     ToolCall,
     ToolResult,
 )
-from gateway.protocols.wire_json import present
+from gateway.protocols.wire_json import parse_object, present
 
 _IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 _MARKER = {"type": "ephemeral"}
@@ -51,7 +49,7 @@ def write_block(part: Part, like: bool) -> Json:
     if isinstance(part, Text):
         block = {"type": "text", "text": part.text}
     elif isinstance(part, ToolCall):
-        arguments = orjson.Fragment(part.arguments)
+        arguments = parse_object(part.arguments)
         block = {"type": "tool_use", "id": part.id, "name": part.name, "input": arguments}
     elif isinstance(part, ToolResult):
         block = _result(part, like)

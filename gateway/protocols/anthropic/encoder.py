@@ -240,7 +240,7 @@ def _message(opening: Opening) -> Json:
 def _closing(ending: Ending) -> Json:
     native = ending.native or {}
     stop = derived_stop(ending.stop, ending.calls)
-    delta = {"stop_sequence": None, **(native.get("delta") or {})}
+    delta: Json = {"stop_sequence": None, **(native.get("delta") or {})}
     if not delta.get("stop_reason") or read_stop(delta["stop_reason"]) != stop:
         delta["stop_reason"] = WRITTEN[stop]
     return native | {"type": "message_delta", "delta": delta, "usage": _usage(ending.usage, native)}

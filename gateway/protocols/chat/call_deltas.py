@@ -86,8 +86,10 @@ class CallDeltas:
 
     def _extend(self, draft: _Draft, fragment: str) -> bool:
         if draft.arguments.closed:
+            if fragment.strip() in ("", "{}"):
+                return False
             so_far = draft.arguments.text()
-            if fragment.strip() in ("", "{}", so_far):
+            if fragment.strip() == so_far:
                 return False
             if so_far != "{}":  # which some servers send before the real arguments
                 self._withdraw(draft)
