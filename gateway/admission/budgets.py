@@ -57,8 +57,10 @@ class Meter:
     def group(self, spender: Spender) -> Group | None:
         """None where this budget is not the spender's."""
         for dimension, wanted in self.terms.items():
-            qualified = dimension == "model" and wanted == "{provider}/{model}".format_map(spender)
-            if wanted not in (EACH, spender[dimension]) and not qualified:
+            names = [EACH, spender[dimension]]
+            if dimension == "model":
+                names.append(f"{spender['provider']}/{spender['model']}")
+            if wanted not in names:
                 return None
         return tuple(spender[d] for d, wanted in self.terms.items() if wanted == EACH)
 
@@ -92,7 +94,8 @@ class Meter:
         recorded = self.recorded.get(group, Decimal(0))
         if recorded >= self.limit:
             detail = f"the budget of {self.describe(group)} is spent ({self.amount(recorded)})"
-            return Obstacle("budget", detail, "rate_limit", self.end and self.end.timestamp())
+            until = self.end.timestamp() if self.end else None
+            return Obstacle("budget", detail, "rate_limit", until)
         if recorded + self.in_flight.get(group, 0) >= self.limit:
             detail = f"attempts in flight may use up the budget of {self.describe(group)}"
             return Obstacle("budget", detail, "rate_limit", busy=True)

@@ -1,6 +1,7 @@
 """The Sanic application: its routes, limits and last-resort errors."""
 
 import asyncio
+from typing import Any
 
 from sanic import HTTPResponse, Request, Sanic
 from sanic.exceptions import SanicException
@@ -11,11 +12,13 @@ from gateway.runtime.logs import log
 from gateway.server.api import BODY_BYTES_MAX, INTERNAL, Api, dialect
 from gateway.server.responder import json_response, refusal
 
+App = Sanic[Any, Any]
+
 METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
 CAUSES: dict[int, Cause] = {404: "not_found", 405: "not_found", 413: "too_large"}
 
 
-def create_app(runtime: Runtime, api: Api) -> Sanic:
+def create_app(runtime: Runtime, api: Api) -> App:
     app = Sanic("tallygate", configure_logging=False, env_prefix=None)
     app.config.update(
         ACCESS_LOG=False,
@@ -38,7 +41,6 @@ def create_app(runtime: Runtime, api: Api) -> Sanic:
     async def model_api(request: Request, path: str) -> HTTPResponse | None:
         return await api.handle(request)
 
-    @app.exception(Exception, asyncio.CancelledError)
     async def last_resort(request: Request, error: BaseException) -> HTTPResponse:
         problem = INTERNAL
         if isinstance(error, asyncio.CancelledError):
@@ -49,4 +51,6 @@ def create_app(runtime: Runtime, api: Api) -> Sanic:
             log.error("request crashed", exc_info=error)
         return refusal(dialect(request), problem)
 
+    for kind in (Exception, asyncio.CancelledError):
+        app.error_handler.add(kind, last_resort)
     return app

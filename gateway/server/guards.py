@@ -9,10 +9,9 @@ from urllib.parse import urlsplit
 
 from sanic import Request
 
+from gateway.config.references import OWNER
 from gateway.config.resolved import Config
 from gateway.protocols.codec import Cause, Problem
-
-OWNER = "owner"
 
 
 class Refused(Exception):

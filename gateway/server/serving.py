@@ -7,10 +7,10 @@ import signal
 import socket
 import time
 from collections.abc import Callable, Collection
-
-from sanic import Sanic
+from typing import Any
 
 from gateway.runtime.logs import log
+from gateway.server.app import App
 from ledger.errors import UserError
 
 DRAIN_S = 15
@@ -55,7 +55,7 @@ class Signals:
 
 
 async def serve(
-    app: Sanic,
+    app: App,
     reserved: socket.socket,
     signals: Signals,
     running: Collection[asyncio.Task[object] | None],
@@ -64,17 +64,17 @@ async def serve(
     # Sanic's own messages hold query strings, where a token may be.
     logging.getLogger("sanic").setLevel(logging.CRITICAL)
     try:
-        server = await app.create_server(
+        server: Any = await app.create_server(
             sock=reserved,
             access_log=False,
             backlog=BACKLOG,
             asyncio_server_kwargs={"start_serving": False},
         )
-        assert server is not None
         await server.startup()
         await server.start_serving()
     except OSError as error:
-        raise _cannot_listen(*reserved.getsockname()[:2], error) from error
+        host, port = reserved.getsockname()[:2]
+        raise _cannot_listen(host, port, error) from error
     ready()
     await signals.stop.wait()
     server.server.close()
