@@ -78,3 +78,14 @@ def test_ctrl_c_leaves_nothing(scratch, at):
 
     assert (demo.returncode, errors) == (130, "")
     assert leftovers(scratch) == []
+
+
+def test_a_reader_that_leaves_early_ends_the_demo_quietly(scratch):
+    demo = start_demo(scratch)
+    assert any("Starting" in line for line in demo.stdout)
+
+    demo.stdout.close()
+    _, errors = demo.communicate()
+
+    assert errors == ""
+    assert leftovers(scratch) == []

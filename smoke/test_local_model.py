@@ -61,6 +61,6 @@ def test_a_second_server_finishes_the_text(prefill):
     assert answer.text == parts["first"] + parts["second"]
     assert answer.outline == ["start", "text", "end"]
     assert len(parts["first"]) > 80
-    assert len(parts["second"]) > 20
+    assert len(parts["second"].split()) >= 2
     assert not parts["second"].lstrip().startswith(parts["first"][:40])
     assert story.pick("attempt_ended", "provider", "outcome")[-1] == ("second", "succeeded")

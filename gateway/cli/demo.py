@@ -19,7 +19,8 @@ def command() -> None:
 
 async def _until_stopped(work: Coroutine[None, None, None]) -> int | None:
     """Returns the signal that cut the work short, if one did."""
-    running = asyncio.create_task(work)
+    running = asyncio.current_task()
+    assert running
     received: list[int] = []
 
     def stop(number: int) -> None:
@@ -31,7 +32,7 @@ async def _until_stopped(work: Coroutine[None, None, None]) -> int | None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, stop, number)
     try:
-        await running
+        await work
     except asyncio.CancelledError:
         return received[0]
     return None

@@ -82,7 +82,7 @@ def _fate(attempt: Attempt) -> Text:
     if ended := attempt.ended:
         fate.append(f" {ended.outcome}", "red" if ended.failure else None)
     if decision := attempt.decision:
-        fate.append(f": {decision.kind} → {decision.action}")
+        fate.append(f": {decision.kind} -> {decision.action}")
     if attempt.text:
         fate.append(f'\nwrote "{_ends(attempt.text)}"', COLOURS[attempt.started.provider])
     return fate
@@ -90,7 +90,7 @@ def _fate(attempt: Attempt) -> Text:
 
 def _ends(text: str) -> str:
     words = text.split()
-    return " ".join(words if len(words) < 8 else [*words[:3], "…", *words[-3:]])
+    return " ".join(words if len(words) < 8 else [*words[:3], "...", *words[-3:]])
 
 
 def bill(report: Report) -> RenderableType:
@@ -130,6 +130,6 @@ def next_steps() -> RenderableType:
             "export MODEL_FALLBACKS=openrouter/qwen/qwen3-coder\n"
             "tallygate serve"
         ),
-        "\nIt prints the address and token to give your agent, and `tallygate report` prints "
-        "the bill. With fallbacks, one request can use quota at several providers.",
+        "\nIt logs its address and where its token is: give both to your agent. `tallygate report` "
+        "prints the bill. With fallbacks, one request can use quota at several providers.",
     )
