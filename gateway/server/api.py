@@ -118,6 +118,8 @@ class Api:
             for name in (*codec.request_headers, "user-agent")
             if name in request.headers
         }
+        if "alt" in codec.request_headers and (alt := request.args.get("alt")):
+            headers["alt"] = alt  # Gemini's choice of framing, which replay must know too
         parse = partial(_parse, codec, body, headers, endpoint)
         parsed = await env.clock.offload(parse) if len(body) > LARGE_BODY_BYTES else parse()
         if endpoint.action == "count_tokens":
