@@ -44,3 +44,15 @@ class Quirks(BaseModel):
     add_cache_markers: bool = True
     # Whether every turn of calls on Chat needs a thought signature, as on Gemini's Chat endpoint.
     signed_calls: bool = False
+    # How Gemini is asked to think. None keeps a Gemini client's way, and is a budget otherwise.
+    thinking_control: Literal["budget", "level", "none"] | None = None
+    # The levels that a Gemini model has. Without `off`, it thinks as little as it can instead.
+    thinking_levels: tuple[Literal["off", "low", "medium", "high"], ...] = (
+        "off",
+        "low",
+        "medium",
+        "high",
+    )
+    # Whether Gemini takes images and documents inside a function response, or only after it.
+    # None keeps a Gemini client's way, and is after it otherwise.
+    media_in_results: bool | None = None

@@ -1,5 +1,6 @@
 """JSON Schemas reshaped for what providers take. Odd shapes are left for the provider to judge."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,15 @@ _GEMINI_KEYWORDS = frozenset(
     | {"properties", "required", "minProperties", "maxProperties", "propertyOrdering"}
     | {"items", "minItems", "maxItems", "minLength", "maxLength", "minimum", "maximum"}
 )
+_OPENAPI_COUNTS = [
+    f"{end}{what}" for end in ("min", "max") for what in ("Items", "Length", "Properties")
+]
+_OPENAPI_SPELLINGS = (
+    {"any_of": "anyOf", "defs": "$defs", "ref": "$ref"}
+    | {f"{word[:3]}_{word[3:].lower()}": word for word in _OPENAPI_COUNTS}
+    | {"additional_properties": "additionalProperties"}
+)
+_OPENAPI_ONLY = ("nullable", "example", "propertyOrdering", "property_ordering")
 # References can multiply without end, so only so many are written out.
 _MAX_REFERENCES = 200
 _MAX_INLINE_DEPTH = 24
@@ -30,6 +40,35 @@ def object_root(schema: Json | None) -> Json:
 
 def gemini_subset(schema: Json) -> Json:
     return _subset(schema, _References(schema), 0)
+
+
+def to_openapi(schema: Json) -> Json:
+    """The schema as Gemini's `parameters` and `responseSchema` take it."""
+    return _upper_types(gemini_subset(schema))
+
+
+def from_openapi(schema: Any) -> Any:
+    """JSON Schema for Gemini's dialect, which clients also put where JSON Schema belongs."""
+    if not isinstance(schema, dict):
+        return schema
+    node = {_OPENAPI_SPELLINGS.get(word, word): value for word, value in schema.items()}
+    node = _map_children(without(node, *_OPENAPI_ONLY), from_openapi)
+    for word in _OPENAPI_COUNTS:  # protobuf writes a 64-bit number as a string
+        if word in node:
+            node[word] = _number(node[word])
+    if isinstance(kind := node.get("type"), str):
+        node["type"] = kind = kind.lower()
+        if kind == "type_unspecified":
+            del node["type"]
+    if kind in ("integer", "number") and "enum" in node:
+        node["enum"] = [_number(value) for value in _list(node["enum"])]
+    if node.get("format") == "enum":
+        del node["format"]
+    if isinstance(node.get("$ref"), str):
+        node["$ref"] = node["$ref"].replace("#/defs/", "#/$defs/")
+    if "additionalProperties" in node:
+        node["additionalProperties"] = from_openapi(node["additionalProperties"])
+    return _or_null(node) if schema.get("nullable") is True else node
 
 
 def closed(schema: Any) -> Any:
@@ -102,6 +141,28 @@ def _subset(schema: Any, references: _References, depth: int) -> Json:
         node["required"] = [n for n in _list(node["required"]) if isinstance(n, str) and n in known]
     kept = {word: value for word, value in node.items() if word in _GEMINI_KEYWORDS}
     return _map_children(kept, lambda child: _subset(child, references, depth + 1))
+
+
+def _upper_types(node: Json) -> Json:
+    result = _map_children(node, _upper_types)
+    if isinstance(result.get("type"), str):
+        result["type"] = result["type"].upper()
+    return result
+
+
+def _or_null(node: Json) -> Json:
+    if isinstance(node.get("type"), str) and node["type"] != "null":
+        node["type"] = [node["type"], "null"]
+    if "enum" in node:
+        node["enum"] = [*_list(node["enum"]), None]
+    if "anyOf" in node:
+        node["anyOf"] = [*node["anyOf"], {"type": "null"}]
+    return node
+
+
+def _number(value: Any) -> Any:
+    spelt = isinstance(value, str) and re.fullmatch(r"-?[0-9]{1,18}", value)
+    return int(value) if spelt else value
 
 
 def _map_children(node: Json, change: Callable[[Any], Any]) -> Json:

@@ -20,29 +20,45 @@ class Unsealed:
 
 
 def seal(signature: Signature, *, for_call: bool = False, text: str = "") -> str:
-    content = [
-        signature.protocol,
-        signature.value,
-        signature.issuer,
-        signature.form,
-        for_call,
-        text,
-    ]
-    return base64.b64encode(_MAGIC + orjson.dumps(content)).decode()
+    return _wrap(_row(Unsealed(signature, for_call, text)))
+
+
+def seal_all(signed: list[Unsealed]) -> str:
+    """One seal for several signatures, where the client has one place to keep them."""
+    return _wrap([_row(each) for each in signed])
 
 
 def unseal(value: str, protocol: str, form: str = "") -> Unsealed:
     """What is not a seal of ours is a signature of unknown origin, in the given protocol."""
-    match _content(value):
-        case [str(own), str(inner), str() | None as issuer, str(kind), bool(for_call), str(text)]:
-            return Unsealed(Signature(own, inner, issuer, kind), for_call, text)
-    return Unsealed(Signature(protocol, value, None, form))
+    return _read_row(_content(value)) or Unsealed(Signature(protocol, value, None, form))
+
+
+def unseal_all(value: str) -> list[Unsealed]:
+    """What `seal_all` was given, or nothing if the value is not its work."""
+    rows = _content(value)
+    return [found for row in rows if (found := _read_row(row))] if isinstance(rows, list) else []
 
 
 def may_send(signature: Signature, protocol: str, target: Target) -> bool:
     if target.strip_signatures or signature.protocol != protocol:
         return False
     return signature.issuer in (None, target.issuer)
+
+
+def _row(signed: Unsealed) -> list[object]:
+    own = signed.signature
+    return [own.protocol, own.value, own.issuer, own.form, signed.for_call, signed.text]
+
+
+def _read_row(row: object) -> Unsealed | None:
+    match row:
+        case [str(own), str(inner), str() | None as issuer, str(kind), bool(for_call), str(text)]:
+            return Unsealed(Signature(own, inner, issuer, kind), for_call, text)
+    return None
+
+
+def _wrap(content: object) -> str:
+    return base64.b64encode(_MAGIC + orjson.dumps(content)).decode()
 
 
 def _content(value: str) -> object:

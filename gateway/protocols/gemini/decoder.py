@@ -1,0 +1,145 @@
+"""Reads a Gemini provider's reply."""
+
+from gateway.protocols.codec import MalformedReply, ProviderError
+from gateway.protocols.conversation import Json, Signature, ToolCall
+from gateway.protocols.decoding import FrameDecoder, derived_stop, tokens, typed
+from gateway.protocols.gemini import signing
+from gateway.protocols.gemini.stops import FAILURES, read_stop
+from gateway.protocols.history import Prepared
+from gateway.protocols.stream import Passthrough, Piece, Signed, ThinkingDelta
+from gateway.protocols.wire_json import dump_text, parse_object, present, without
+
+_HOSTED_PARTS = frozenset({"executableCode", "codeExecutionResult", "toolCall", "toolResponse"})
+_FRAME_FIELDS = frozenset({"candidates", "usageMetadata", "modelVersion", "responseId"})
+_CANDIDATE_FIELDS = frozenset({"content", "index"})
+_TAIL_BYTES = 8192
+
+
+class GeminiDecoder(FrameDecoder):
+    def __init__(self, prepared: Prepared, issuer: str) -> None:
+        super().__init__(prepared, issuer)
+        self._like = prepared.like
+        self._spoke = False
+        self._tail = b""
+        self._fields: Json = {}
+        self._candidate: Json = {}
+        self._usage: Json = {}
+        self.reading.ending = {
+            "fields": self._fields,
+            "candidate": self._candidate,
+            "usage": self._usage,
+        }
+
+    def feed(self, data: bytes, out: list[Piece]) -> None:
+        self._tail = self._tail[-_TAIL_BYTES:] + data
+        super().feed(data, out)
+
+    def close(self, out: list[Piece]) -> None:
+        super().close(out)
+        if self.reading.stop is None:
+            # In mid-stream, Google writes an error as bare JSON, outside any event.
+            last = b"{" + self._tail.rpartition(b"\n{")[2]
+            if (body := parse_object(last.decode(errors="replace"))) and body.get("error"):
+                raise ProviderError(body)
+
+    def read_frame(self, frame: Json, out: list[Piece]) -> None:
+        reading = self.reading
+        if reading.opening is None:
+            reading.opening = present(responseId=typed(frame.get("responseId"), str) or None)
+        if not frame.keys() <= _FRAME_FIELDS:
+            self._fields |= without(frame, *_FRAME_FIELDS)
+            if typed(frame.get("promptFeedback"), dict).get("blockReason"):
+                reading.stop = "safety"
+        if usage := frame.get("usageMetadata"):
+            self._usage |= typed(usage, dict)
+            self._count()
+        if candidates := frame.get("candidates"):
+            self._read_candidate(typed(candidates, list)[0], out)
+        if reading.stop:
+            reading.stop = derived_stop(reading.stop, reading.calls)
+            if reading.usage.input is not None:  # protobuf leaves out a count of 0
+                reading.usage.output = reading.usage.output or 0
+
+    def read_document(self, document: Json, out: list[Piece]) -> None:
+        self.read_frame(document, out)
+
+    def _read_candidate(self, candidate: Json, out: list[Piece]) -> None:
+        for part in typed(typed(candidate.get("content"), dict).get("parts"), list):
+            if len(part) == 1 and "text" in part:
+                self._text(typed(part["text"], str), out)
+            else:
+                self._part(part, out)
+        if candidate.keys() <= _CANDIDATE_FIELDS:
+            return
+        self._candidate |= present(**without(candidate, *_CANDIDATE_FIELDS))
+        grounding = typed(candidate.get("groundingMetadata"), dict)
+        if grounding or candidate.get("urlContextMetadata"):
+            self.reading.hosted_tool_ran = True
+        if queries := typed(grounding.get("webSearchQueries"), list):
+            self.reading.usage.web_searches = len(queries)
+        reason = typed(candidate.get("finishReason"), str)
+        if reason in FAILURES:
+            # Without `finishMessage`, which quotes the model and could be taken for a cause.
+            error = {"message": f"the generation ended with {reason}", "status": reason}
+            raise ProviderError({"error": error})
+        if reason and reason != "FINISH_REASON_UNSPECIFIED":
+            self.reading.stop = read_stop(reason)
+
+    def _part(self, part: Json, out: list[Piece]) -> None:
+        self.reading.progress += 1
+        value = typed(part.get("thoughtSignature"), str)
+        text = typed(part.get("text"), str)
+        rest = present(**without(part, "text", "thought", "thoughtSignature"))
+        if "functionCall" in rest:
+            self._call(rest, value)
+        elif part.get("thought") and "text" in part:
+            if text:
+                out.append(ThinkingDelta(text))
+            self._sign(value, signing.ON_THOUGHT, out)
+        elif "text" in part or not rest:
+            self._sign(value, signing.ON_NEXT if text else signing.ON_EMPTY, out)
+            self._text(text, out, {"gemini": rest} if rest else None)
+        else:
+            if not _HOSTED_PARTS.isdisjoint(rest):
+                self.reading.hosted_tool_ran = True
+            self._sign(value if self._like else "", signing.ON_NEXT, out)
+            out.append(Passthrough("gemini", next(iter(rest)), without(part, "thoughtSignature")))
+
+    def _text(self, text: str, out: list[Piece], native: Json | None = None) -> None:
+        if text:
+            self._spoke = True
+            self.emit_text(text, out, native)
+
+    def _sign(self, value: str, form: str, out: list[Piece]) -> None:
+        # Only a call's signature is required back. For another protocol's client, one that comes
+        # after text would split the answer, or end it with an empty thinking block.
+        if value and (self._like or not self._spoke):
+            out.append(Signed(Signature("gemini", value, self.issuer, form)))
+
+    def _call(self, part: Json, value: str) -> None:
+        function = typed(part["functionCall"], dict)
+        name = typed(function.get("name"), str)
+        if not name:
+            raise MalformedReply("a function call has no name")
+        arguments = dump_text(typed(function.get("args"), dict))
+        self.hold_arguments(arguments)
+        self.hold(len(value))
+        signature = Signature("gemini", value, self.issuer, signing.ON_CALL) if value else None
+        call_id = typed(function.get("id"), str)
+        self.release(
+            ToolCall(call_id, name, arguments, signature=signature, native={"gemini": part})
+        )
+
+    def _count(self) -> None:
+        node, usage = self._usage, self.reading.usage
+        usage.cache_read = tokens(node, "cachedContentTokenCount") or 0
+        usage.reasoning = tokens(node, "thoughtsTokenCount") or 0
+        if (prompt := tokens(node, "promptTokenCount")) is not None:
+            fetched = tokens(node, "toolUsePromptTokenCount") or 0
+            usage.input = max(prompt - usage.cache_read, 0) + fetched
+        answer = tokens(node, "candidatesTokenCount")
+        if answer is not None or usage.reasoning:
+            answer = answer or 0
+            # Google counts thoughts apart. A server that does not gives itself away by its total.
+            included = tokens(node, "totalTokenCount") == (prompt or 0) + answer
+            usage.output = max(answer, usage.reasoning) if included else answer + usage.reasoning

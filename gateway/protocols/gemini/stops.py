@@ -1,0 +1,32 @@
+"""Finish reasons, both ways."""
+
+from gateway.protocols.stream import StopReason
+
+WRITTEN: dict[StopReason, str] = {
+    "end": "STOP",
+    "tool_use": "STOP",
+    "stop_sequence": "STOP",
+    "pause_turn": "STOP",
+    "length": "MAX_TOKENS",
+    "safety": "SAFETY",
+    "refusal": "SAFETY",
+}
+# The generation failed, though the status was 200.
+FAILURES = frozenset(
+    {"MALFORMED_FUNCTION_CALL", "UNEXPECTED_TOOL_CALL", "TOO_MANY_TOOL_CALLS"}
+    | {"MALFORMED_RESPONSE", "MISSING_THOUGHT_SIGNATURE"}
+)
+_BLOCKS = frozenset(
+    {"SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MODEL_ARMOR"}
+    | {"IMAGE_SAFETY", "IMAGE_PROHIBITED_CONTENT", "IMAGE_RECITATION"}
+    | {"ESCALATION", "PUP_LIMITED_DISABLED"}
+)
+_OTHERS: dict[str, StopReason] = {
+    "MAX_TOKENS": "length",
+    "CONTINUATION": "length",
+    "LANGUAGE": "refusal",
+}
+
+
+def read_stop(reason: str) -> StopReason:
+    return "safety" if reason in _BLOCKS else _OTHERS.get(reason, "end")

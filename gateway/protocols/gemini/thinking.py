@@ -1,0 +1,58 @@
+"""Sets a Gemini call's thinking, by the control that its model has."""
+
+from gateway.protocols.codec import Target
+from gateway.protocols.conversation import Json, Level, Request
+from gateway.protocols.gemini.spelling import child
+from gateway.protocols.history import Prepared
+from gateway.protocols.reasoning import BUDGETS, at_most
+from gateway.protocols.wire_json import without
+
+# The range that every model with a budget takes.
+_MIN_BUDGET = 512
+_MAX_BUDGET = 24576
+_FIELDS = {"budget": "thinkingBudget", "level": "thinkingLevel"}
+
+
+def set_thinking(config: Json, request: Request, target: Target, prepared: Prepared) -> str:
+    """Returns the level that took effect."""
+    level, quirks = target.reasoning or request.reasoning, target.quirks
+    if quirks.thinking_control == "none":
+        if config.pop("thinkingConfig", None) or level not in (None, "off"):
+            prepared.dropped.add("reasoning")
+        return "default"
+    if level is None:
+        return "default"
+    asked = child(config, "thinkingConfig")
+    control = quirks.thinking_control or ("level" if "thinkingLevel" in asked else "budget")
+    if _FIELDS[control] in asked and not target.reasoning and _has(level, target):
+        return level
+    level = _nearest(level, target)
+    thinking = without(asked, *_FIELDS.values())
+    if level == "off":
+        thinking.pop("includeThoughts", None)
+    elif not prepared.like:
+        thinking["includeThoughts"] = True
+    if control == "level":
+        thinking["thinkingLevel"] = "MINIMAL" if level == "off" else level.upper()
+    else:
+        thinking["thinkingBudget"] = _budget(level, prepared.max_output)
+    config["thinkingConfig"] = thinking
+    return level
+
+
+def _has(level: Level, target: Target) -> bool:
+    return at_most(level, "high") in target.quirks.thinking_levels
+
+
+def _nearest(level: Level, target: Target) -> Level:
+    """The model's lowest level that is no lower than this one."""
+    higher = (own for own in target.quirks.thinking_levels if at_most(level, own) == level)
+    return next(higher, "high")
+
+
+def _budget(level: Level, max_output: int | None) -> int:
+    if level == "off":
+        return 0
+    # Thoughts count against the output limit, so some of it is left for the answer.
+    room = _MAX_BUDGET if max_output is None else max(_MIN_BUDGET, max_output * 3 // 4)
+    return min(BUDGETS[level], room, _MAX_BUDGET)
