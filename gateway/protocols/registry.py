@@ -3,8 +3,10 @@
 from gateway.protocols.anthropic.codec import AnthropicCodec
 from gateway.protocols.chat.codec import ChatCodec
 from gateway.protocols.codec import Codec
+from gateway.protocols.gemini.codec import GeminiCodec
 
 CODECS: dict[str, Codec] = {
     "anthropic": AnthropicCodec(),
     "chat": ChatCodec(),
+    "gemini": GeminiCodec(),
 }
