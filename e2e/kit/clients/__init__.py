@@ -2,5 +2,10 @@
 
 from e2e.kit.clients.anthropic import AnthropicConversation
 from e2e.kit.clients.chat import ChatConversation
+from e2e.kit.clients.gemini import GeminiConversation
 
-CONVERSATIONS = {"anthropic": AnthropicConversation, "chat": ChatConversation}
+CONVERSATIONS = {
+    "anthropic": AnthropicConversation,
+    "chat": ChatConversation,
+    "gemini": GeminiConversation,
+}
