@@ -17,6 +17,9 @@ from ledger.events import AttemptEnded, CooldownClosed, CooldownOpened, Event, T
 from ledger.journal import Journal, Spend
 from replay.billing import charge, is_priced
 
+# A call leaves once its start is committed, which is at most this much later.
+LAG_S = 4
+
 
 @dataclass(frozen=True, slots=True)
 class Demand:
@@ -66,7 +69,7 @@ class Admission:
         missed = self._missed = []
         try:
             queries = [meter.query for meter in meters]
-            standing = await journal.standing(queries, at - timedelta(seconds=window_s))
+            standing = await journal.standing(queries, at - timedelta(seconds=window_s + LAG_S))
         finally:
             self._missed = None
         self.cooldowns.restore(standing.cooldowns)
@@ -76,7 +79,8 @@ class Admission:
         for name, limit in limits.items():
             if (gate := self.gates[name]).rate_limit != limit:
                 gate.rate_limit = limit
-                gate.departures = deque(at.timestamp() for at in standing.starts.get(name, ()))
+                starts = standing.starts.get(name, ())
+                gate.departures = deque(min(start.timestamp() + LAG_S, now) for start in starts)
         self._wake()
 
     def apply(self, event: Event) -> None:

@@ -81,7 +81,7 @@ class Cooldowns:
     def opening(
         self, place: Place, failure: Failure, provider: str, settings: Cooldown, now: float
     ) -> CooldownOpened:
-        """The event that a failure leads to. Only a failed probe lengthens the next cooldown."""
+        """The event that a failure leads to. Failures within one cooldown are one strike."""
         strikes, until, providers = 1, now, [provider]
         if earlier := self.open.get(place):
             until = earlier.until.timestamp()

@@ -55,6 +55,7 @@ class Attempt:
         self._deadline = self._sent_at + timeouts.first_token_s
         self._progress = 0
         self._with_client = False
+        self._client_s = 0.0  # left out of the arrival times, where it would look like a stall
         self._timer: asyncio.TimerHandle | None = None
 
     @property
@@ -98,7 +99,7 @@ class Attempt:
         async for chunk in chunks:
             now = monotonic()
             body += chunk
-            self._note_arrival(int((now - self._sent_at) * 1000))
+            self._note_arrival(int((now - self._sent_at - self._client_s) * 1000))
             if is_error:
                 if len(body) > ERROR_BYTES_MAX:
                     return
@@ -116,7 +117,9 @@ class Attempt:
                     self._with_client = True
                     await self._listener.heard(pieces)
                     self._with_client = False
-                    self._deadline += monotonic() - now
+                    held_up_s = monotonic() - now
+                    self._deadline += held_up_s
+                    self._client_s += held_up_s
         self.ending = "closed"
 
     def _note_arrival(self, at_ms: int) -> None:

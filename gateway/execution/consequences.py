@@ -90,7 +90,7 @@ class Consequences:
             return
         seat.spent[self._admitted.purpose] += 1
         if action == "advance":
-            seat.out = self.rule.final
+            seat.left, seat.out = True, self.rule.final
             seat.passed_keys.clear()
             self._selection.cursor = seat.candidate.place + 1
 

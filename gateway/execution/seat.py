@@ -18,7 +18,7 @@ class Seat:
     spent: Counter[Purpose] = field(default_factory=Counter)
     cures: list[Cure] = field(default_factory=list)
     out: bool = False
-    attempted: bool = False
+    left: bool = False  # the operation advanced from it
     skipped: bool = False
     setback: Setback | None = None
     patience_ends: float | None = None

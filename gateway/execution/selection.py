@@ -129,7 +129,7 @@ class Selection:
         limit = self._order.request.max_output or OUTPUT_ESTIMATE_TOKENS
         estimate = Tokens(input=tokens, output=min(limit, OUTPUT_ESTIMATE_TOKENS))
         permit = admission.admit(model, verdict, demand, estimate, now)
-        self.cursor, seat.attempted, seat.patience_ends = seat.candidate.place, True, None
+        self.cursor, seat.left, seat.patience_ends = seat.candidate.place, False, None
         return Admitted(seat, verdict.key, call, permit, purpose, tokens)
 
     async def _write(self, seat: Seat, key: Key) -> Obstacle | None:
@@ -228,7 +228,7 @@ class Selection:
 
     def _skip(self, seat: Seat, obstacle: Obstacle) -> None:
         # A candidate's own failure already explains its cooldown.
-        if seat.skipped or (seat.attempted and obstacle.reason == "cooldown"):
+        if seat.skipped or (seat.left and obstacle.reason == "cooldown"):
             return
         seat.skipped = True
         model, until = seat.candidate.model, obstacle.until

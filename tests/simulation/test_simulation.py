@@ -1,0 +1,82 @@
+"""For a longer run, or one seed again: SIMULATION_SEEDS=0:500 pytest tests/simulation -k hold"""
+
+import os
+
+import pytest
+
+from gateway.admission.budgets import Meter
+from gateway.admission.control import Admission
+from gateway.admission.cooldowns import Cooldowns
+from gateway.admission.gate import Gate
+from gateway.execution.answer import Answer
+from gateway.execution.operation import Operation
+from gateway.execution.overlap import OverlapTrimmer
+from gateway.execution.recorder import Recorder
+from tests.simulation import invariants
+from tests.simulation.scenario import simulate
+
+SEEDS = range(*map(int, os.environ.get("SIMULATION_SEEDS", "0:12").split(":")))
+OPERATIONS = 200
+
+
+@pytest.mark.parametrize("seed", SEEDS, ids="seed={}".format)
+def test_the_invariants_hold(seed):
+    run = simulate(seed, OPERATIONS)
+    for invariant in invariants.INVARIANTS:
+        invariant(run)
+
+
+def test_a_seed_always_gives_the_same_run():
+    assert simulate(3, 60).journal.events == simulate(3, 60).journal.events
+
+
+async def commit_later(self, data):
+    self.append(data)
+    return True
+
+
+def always_release(self, record=Operation._record_prefix, **_):
+    record(self, release_calls=True)
+
+
+def count_only_the_recorded(self, group, obstacle=Meter.obstacle):
+    found = obstacle(self, group)
+    return None if found and found.busy else found
+
+
+def forget_refusals(self, event, apply=Admission.apply):
+    if not (event.data.type == "attempt_ended" and event.data.usage_source == "none"):
+        apply(self, event)
+
+
+def hold_only_while_cooling(self, place, now):
+    return self.open[place].until.timestamp() > now
+
+
+def close_without_a_word(self, outcome, abandon=Operation._abandon):
+    self._closed = True
+    return abandon(self, outcome)
+
+
+PLANTED = [
+    (Recorder, "commit", commit_later, "every_call_was_on_record_first"),
+    (Gate, "obstacle", lambda *_: None, "no_window_or_cap_is_exceeded"),
+    (Meter, "obstacle", count_only_the_recorded, "no_attempt_starts_on_a_spent_budget"),
+    (Cooldowns, "holds", hold_only_while_cooling, "a_skipped_candidate_gets_no_call"),
+    (OverlapTrimmer, "feed", lambda _, text: text, "the_client_has_the_recorded_text"),
+    (Answer, "unrecorded", lambda *_: None, "the_client_has_the_recorded_text"),
+    (Operation, "_record_prefix", always_release, "no_tool_call_is_released_twice"),
+    (Operation, "_abandon", close_without_a_word, "every_operation_closes_once"),
+    (Admission, "apply", forget_refusals, "live_state_equals_rebuilt_state"),
+    (Admission, "end_probe", lambda *_: None, "nothing_is_left_held"),
+]
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "bug", "invariant"), PLANTED, ids=[bug[1] for bug in PLANTED]
+)
+def test_a_planted_bug_is_caught(monkeypatch, owner, name, bug, invariant):
+    monkeypatch.setattr(owner, name, bug)
+    with pytest.raises(AssertionError):
+        for seed in range(40):
+            getattr(invariants, invariant)(simulate(seed, 80))
