@@ -92,7 +92,7 @@ def nested(depth):
         pytest.param(json.dumps(REQUEST | {"messages": [7]}), "messages", id="message_a_number"),
         pytest.param(json.dumps(REQUEST | {"model": 7}), "model", id="model_a_number"),
         pytest.param(nested(250), "200", id="nested_250"),
-        pytest.param(nested(100_000), "200|depth limit", id="nested_100000"),
+        pytest.param(nested(100_000), "200", id="nested_100000"),
     ],
 )
 def test_a_malformed_body_is_refused_with_its_cause(web, owner, provider, client, body, cause):

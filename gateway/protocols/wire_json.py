@@ -9,6 +9,7 @@ from gateway.protocols.codec import BadRequest
 from gateway.protocols.conversation import Json
 
 MAX_NESTING = 200
+_TOO_DEEP = f"it nests more than {MAX_NESTING} levels deep"
 
 # Escaped backslashes and whole pairs are matched too, so that the scan steps over them.
 _SURROGATES = re.compile(
@@ -29,11 +30,11 @@ def read_body(raw: bytes) -> Json:
 def loads(raw: bytes) -> Any:
     """Raises ValueError. Half a surrogate pair, which JavaScript writes, becomes U+FFFD."""
     try:
-        value = orjson.loads(raw)
+        value = _parse(raw)
     except orjson.JSONDecodeError as error:
         if "surrogate" not in error.msg:
             raise
-        value = orjson.loads(_SURROGATES.sub(lambda m: rb"\ufffd" if m[1] else m[0], raw))
+        value = _parse(_SURROGATES.sub(lambda m: rb"\ufffd" if m[1] else m[0], raw))
     if len(raw) > 2 * MAX_NESTING:
         _check_nesting(value)
     return value
@@ -60,6 +61,15 @@ def present(**fields: Any) -> Json:
     return {key: value for key, value in fields.items() if value is not None}
 
 
+def _parse(raw: bytes) -> Any:
+    try:
+        return orjson.loads(raw)
+    except orjson.JSONDecodeError as error:
+        if "depth limit" in error.msg:  # the parser's own, which lies beyond ours
+            raise ValueError(_TOO_DEEP) from error
+        raise
+
+
 def _check_nesting(value: Any) -> None:
     level = [value] if type(value) in (dict, list) else []
     for _ in range(MAX_NESTING):
@@ -71,4 +81,4 @@ def _check_nesting(value: Any) -> None:
         ]
         if not level:
             return
-    raise ValueError(f"it nests more than {MAX_NESTING} levels deep")
+    raise ValueError(_TOO_DEEP)

@@ -77,7 +77,15 @@ def _message(message: Message, like: bool) -> Json:
     native = message.native if like and message.native else {}
     if native and not message.edited:
         return native
-    return native | {"role": message.role, "content": [write_block(p, like) for p in message.parts]}
+    parts = message.parts if message.role == "system" else map(_as_note, message.parts)
+    return native | {"role": message.role, "content": [write_block(p, like) for p in parts]}
+
+
+def _as_note(part: Part) -> Part:
+    """Only a system message may change the tools."""
+    if isinstance(part, Opaque) and part.label in ("tool_addition", "tool_removal"):
+        return Text(part.text or "The tools have changed.")
+    return part
 
 
 def _thinking(part: Thinking) -> Json:

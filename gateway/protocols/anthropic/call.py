@@ -12,6 +12,7 @@ from gateway.protocols.codec import Call, Target
 from gateway.protocols.conversation import Json, Request, Text, Tool
 from gateway.protocols.dialect import Dialect
 from gateway.protocols.history import Prepared, prepare
+from gateway.protocols.leftovers import CACHE_MARKERS
 from gateway.protocols.parameters import drop_parameters
 from gateway.protocols.wire_json import present, without
 
@@ -33,8 +34,11 @@ def write_call(request: Request, target: Target) -> Call:
         limit = min(target.output_cap or _LIMIT_IF_UNKNOWN, _LIMIT_AT_MOST)
     body |= {"model": target.model, "max_tokens": limit, "stream": True}
     body["messages"] = blocks.write_messages(prepared.messages, prepared.like)
-    if prepared.toolbox.tools:
-        body["tools"] = [_tool(tool) for tool in prepared.toolbox.tools]
+    tools = prepared.toolbox.tools
+    if prepared.like and target.quirks.late_system:  # the rest are defined inside the messages
+        tools = tools[: len(body.get("tools") or ())]
+    if tools:
+        body["tools"] = [_tool(tool) for tool in tools]
     reasoning = set_thinking(body, request, target, prepared)
     if target.quirks.add_cache_markers:
         blocks.add_cache_markers(body)
@@ -63,6 +67,7 @@ def _passed_on(request: Request, prepared: Prepared) -> Json:
 
 def _translated(request: Request, prepared: Prepared) -> Json:
     system, output = prepared.system, prepared.output_schema
+    prepared.dropped.discard(CACHE_MARKERS)
     body = present(
         # A stop sequence of only whitespace is refused.
         stop_sequences=[stop for stop in request.stop_sequences if stop.strip()] or None,

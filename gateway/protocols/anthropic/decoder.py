@@ -23,6 +23,7 @@ class MessagesDecoder(FrameDecoder):
     def __init__(self, prepared: Prepared, issuer: str) -> None:
         super().__init__(prepared, issuer)
         self._open: dict[int, _Block] = {}
+        self._events: list[Piece] = []  # unknown ones, kept until the answer has begun
         self._last_kind = ""
         self._broken_call = False
         self._bare_call: ToolCall | None = None  # the last block, if a call with no arguments
@@ -42,7 +43,10 @@ class MessagesDecoder(FrameDecoder):
         elif kind == "message_stop":
             self.reading.complete = True
         elif kind != "ping" and kind.isprintable():
-            out.append(Passthrough("anthropic", kind, {"event": frame}))
+            self.hold(0 if self.reading.progress else len(dump_text(frame)))
+            self._events.append(Passthrough("anthropic", kind, {"event": frame}))
+            if self.reading.progress:
+                self._advance(out, 0)
 
     def read_document(self, document: Json, out: list[Piece]) -> None:
         closing = ("stop_reason", "stop_sequence", "stop_details")
@@ -52,6 +56,12 @@ class MessagesDecoder(FrameDecoder):
             self._stop(index, out)
         delta = {key: document[key] for key in closing if key in document}
         self._end({"delta": delta, "usage": document.get("usage")}, out)
+
+    def _advance(self, out: list[Piece], steps: int = 1) -> None:
+        self.reading.progress += steps
+        if self._events:
+            out += self._events
+            self._events = []
 
     def _begin(self, message: Json) -> None:
         self.reading.opening = without(message, "content")
@@ -63,7 +73,9 @@ class MessagesDecoder(FrameDecoder):
         self._stop(index, out)
         self.hold(len(dump_text(start)))
         block = self._open[index] = _Block(kind, start)
-        self.reading.progress += 1
+        # Some servers open an empty text block before the model has said anything.
+        if kind != "text" or start.get("text"):
+            self._advance(out)
         if kind == "text":
             if self._last_kind == "text":
                 out.append(Break())
@@ -82,7 +94,8 @@ class MessagesDecoder(FrameDecoder):
 
     def _delta(self, block: _Block, delta: Json, out: list[Piece]) -> None:
         kind = delta["type"]
-        self.reading.progress += 1
+        if delta.get("text") or any(value for key, value in delta.items() if key != "type"):
+            self._advance(out)
         if block.kind == "text":
             if kind != "text_delta":
                 out.append(Passthrough("anthropic", typed(kind, str), {"delta": delta}))
@@ -142,6 +155,7 @@ class MessagesDecoder(FrameDecoder):
         reason = typed(delta.get("stop_reason"), str)
         if not reason:
             return
+        self._advance(out)
         for index in list(self._open):
             self._stop(index, out)
         stop = read_stop(reason)

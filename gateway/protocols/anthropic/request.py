@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Literal
 
 from gateway.protocols import fields
+from gateway.protocols.anthropic.untranslated import untranslated
 from gateway.protocols.codec import BadRequest
 from gateway.protocols.conversation import (
     Json,
@@ -28,10 +29,6 @@ from gateway.protocols.wire_json import dump_text, parse_object
 
 HEADERS = ("anthropic-beta", "anthropic-version")
 
-_TRANSLATED = frozenset(
-    {"model", "stream", "messages", "system", "tools", "tool_choice", "max_tokens", "thinking"}
-    | {"output_config", "output_format", "stop_sequences", "temperature", "top_p", "top_k"}
-)
 _ROLES: dict[str, Literal["system", "user", "assistant"]] = {
     "user": "user",
     "assistant": "assistant",
@@ -63,7 +60,7 @@ def read_request(body: Json, headers: Mapping[str, str]) -> Request:
         native=body,
         headers={name: headers[name] for name in HEADERS if name in headers},
         system=_system(body),
-        tools=[_tool(node, where) for node, where in fields.objects(body, "tools")],
+        tools=_tools(body, messages),
         max_output=fields.count(body, "max_tokens"),
         reasoning=_reasoning(body, config),
         handles=handles + _container(body),
@@ -75,8 +72,7 @@ def read_request(body: Json, headers: Mapping[str, str]) -> Request:
         temperature=fields.number(body, "temperature"),
         top_p=fields.number(body, "top_p"),
         top_k=fields.count(body, "top_k"),
-        untranslated=[key for key in body if key not in _TRANSLATED]
-        + [f"output_config.{key}" for key in config if key not in ("effort", "format")],
+        untranslated=untranslated(body),
     )
 
 
@@ -90,7 +86,8 @@ def _message(node: Json, where: str, handles: list[str]) -> Message:
     role = fields.one_of(node, "role", _ROLES, where)
     if isinstance(node.get("content"), str):
         return Message(role, [Text(node["content"])], node)
-    if not isinstance(node.get("content"), list):
+    settings_only = role == "system" and "content" not in node
+    if not isinstance(node.get("content"), list) and not settings_only:
         raise BadRequest(f"{where}content: must be a string or an array")
     message = Message(role, [], node)
     call_signature: Signature | None = None
@@ -163,6 +160,8 @@ def _content(block: Json, where: str, handles: list[str]) -> Text | Media | Opaq
     if kind == "tool_reference":
         name = fields.required(block, "tool_name", str, where)
         return Opaque(kind, block, f"The tool {name} is now available.")
+    if kind in ("tool_addition", "tool_removal"):
+        return Opaque(kind, block, _tool_change(block, where))
     if kind in ("search_result", "compaction"):
         return Opaque(kind, block, _inner_text(block, where))
     if kind == "container_upload":
@@ -197,6 +196,29 @@ def _inner_text(node: Json, where: str) -> str:
     return "\n".join(fields.optional(block, "text", str, at) or "" for block, at in blocks)
 
 
+def _tool_change(block: Json, where: str) -> str | None:
+    tool, at = fields.required(block, "tool", dict, where), f"{where}tool."
+    if definition := fields.optional(tool, "definition", dict, at):
+        name = _tool(definition, f"{at}definition.").name
+    else:
+        name = fields.optional(tool, "name", str, at) or ""
+    state = "now" if block["type"] == "tool_addition" else "no longer"
+    return f"The tool {name} is {state} available." if name else None
+
+
+def _tools(body: Json, messages: list[Message]) -> list[Tool]:
+    """Those declared, deferred or not, and then those defined in mid-conversation."""
+    declared = [_tool(node, where) for node, where in fields.objects(body, "tools")]
+    inline: dict[str, Tool] = {}
+    for part in (part for message in messages for part in message.parts):
+        adds = isinstance(part, Opaque) and part.label == "tool_addition"
+        if adds and part.native and (definition := part.native["tool"].get("definition")):
+            tool = _tool(definition, "")
+            inline[tool.name] = tool
+    names = {tool.name for tool in declared}
+    return declared + [tool for tool in inline.values() if tool.name not in names]
+
+
 def _tool(node: Json, where: str) -> Tool:
     kind = fields.optional(node, "type", str, where) or "custom"
     cache = _cache(node, where)
@@ -221,6 +243,11 @@ def _tool_choice(node: Json) -> ToolChoice:
 
 def _reasoning(body: Json, config: Json) -> Level | None:
     effort = EFFORTS.get(fields.optional(config, "effort", str, "output_config.") or "")
+    # A system message may change the effort from its place onward.
+    for node, where in fields.objects(body, "messages"):
+        if later := fields.optional(node, "output_config", dict, where):
+            named = fields.optional(later, "effort", str, f"{where}output_config.")
+            effort = EFFORTS.get(named or "", effort)
     thinking = fields.optional(body, "thinking", dict)
     if thinking is None:
         return effort

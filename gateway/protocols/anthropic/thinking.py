@@ -3,7 +3,7 @@
 from gateway.protocols.codec import Target
 from gateway.protocols.conversation import Json, Level, Message, Request, Thinking, ToolResult
 from gateway.protocols.history import Prepared
-from gateway.protocols.reasoning import BUDGETS, at_most
+from gateway.protocols.reasoning import BUDGETS, at_most, level_of_budget
 from gateway.protocols.wire_json import present, without
 
 _MIN_BUDGET = 1024
@@ -32,6 +32,9 @@ def set_thinking(body: Json, request: Request, target: Target, prepared: Prepare
         for name in ("temperature", "top_p", "top_k"):
             if body.pop(name, None) is not None:
                 prepared.dropped.add(name)
+    budget = body["thinking"].get("budget_tokens") if thinking else None
+    if budget and budget != asked.get("budget_tokens"):  # the output limit may have cut it
+        return at_most(level, level_of_budget(budget))
     return level
 
 
@@ -41,6 +44,7 @@ def _turn_on(body: Json, level: Level, style: str, target: Target) -> Level:
         level = at_most(level, target.quirks.max_effort)
         body["thinking"] = {"type": "adaptive", **display}
         body["output_config"] = (body.get("output_config") or {}) | {"effort": level}
+        _drop_later_efforts(body)
     else:
         budget = min(BUDGETS[level], _room(body["max_tokens"]))
         body["thinking"] = {"type": "enabled", "budget_tokens": budget, **display}
@@ -68,6 +72,19 @@ def _clears_thinking(edit: object) -> bool:
 def _drop_effort(body: Json) -> None:
     if config := without(body.pop("output_config", None) or {}, "effort"):
         body["output_config"] = config
+    _drop_later_efforts(body)
+
+
+def _drop_later_efforts(body: Json) -> None:
+    """A system message's own effort would overrule the one that we have chosen."""
+    messages = []
+    for message in body["messages"]:
+        if "effort" in (message.get("output_config") or {}):
+            config = without(message["output_config"], "effort")
+            message = without(message, "output_config") | present(output_config=config or None)
+        if message.get("content") or message.get("output_config"):
+            messages.append(message)
+    body["messages"] = messages
 
 
 def _room(max_tokens: int) -> int:

@@ -53,8 +53,6 @@ def _passed_on(request: Request, prepared: Prepared) -> Json:
 
 
 def _translated(request: Request, prepared: Prepared) -> Json:
-    if any(part.cache for part in request.system):
-        prepared.dropped.add("cache markers")
     if request.top_k is not None:
         prepared.dropped.add("top_k")
     if len(request.stop_sequences) > _MAX_STOP_SEQUENCES:

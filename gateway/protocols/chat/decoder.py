@@ -27,6 +27,7 @@ class ChatDecoder(FrameDecoder):
         self._tags = ThinkTags("none" if prepared.prefilled else quirks.think_tags)
         self._calls = CallDeltas(self)
         self._details: list[Json] = []
+        self._extras: list[Piece] = []  # unknown fields, kept until the answer has begun
         self._spoke = False
         self._refused = False
         self._finish: StopReason | None = None
@@ -53,6 +54,9 @@ class ChatDecoder(FrameDecoder):
                 choice, "index", "delta", "message", "finish_reason", "logprobs", "usage"
             )
             self._note_ending(frame, choice=extra)
+        if self._extras and (self.reading.progress or self._finish):
+            out += self._extras
+            self._extras = []
         if self._finish:
             self._settle(self._finish, out)
 
@@ -89,10 +93,13 @@ class ChatDecoder(FrameDecoder):
             self._unknown(extra, out)
 
     def _unknown(self, extra: Json, out: list[Piece]) -> None:
+        if "audio" in extra or "images" in extra:
+            self.reading.progress += 1
         if "annotations" in extra or "executed_tools" in extra:
             self.reading.hosted_tool_ran = True
         if self._like:
-            out.append(Passthrough("chat", ", ".join(extra), extra))
+            self.hold(0 if self.reading.progress else len(dump_text(extra)))
+            self._extras.append(Passthrough("chat", ", ".join(extra), extra))
 
     def _emit(self, thinking: str, text: str, out: list[Piece], native: Json | None = None) -> None:
         if thinking:

@@ -5,6 +5,7 @@ from typing import Literal
 
 from gateway.protocols import fields
 from gateway.protocols.chat.request_messages import SYSTEM_ROLES, read_message
+from gateway.protocols.chat.untranslated import untranslated
 from gateway.protocols.codec import BadRequest
 from gateway.protocols.conversation import (
     Json,
@@ -17,11 +18,6 @@ from gateway.protocols.conversation import (
 )
 from gateway.protocols.reasoning import EFFORTS, level_of_budget
 
-_TRANSLATED = frozenset(
-    {"model", "stream", "stream_options", "messages", "tools", "tool_choice", "stop", "n"}
-    | {"parallel_tool_calls", "max_tokens", "max_completion_tokens", "response_format"}
-    | {"reasoning_effort", "reasoning", "temperature", "top_p", "top_k"}
-)
 _MODES: dict[str, Literal["auto", "none", "required"]] = {
     "auto": "auto",
     "none": "none",
@@ -62,7 +58,7 @@ def read_request(body: Json) -> Request:
         temperature=fields.number(body, "temperature"),
         top_p=fields.number(body, "top_p"),
         top_k=fields.optional(body, "top_k", int),
-        untranslated=[key for key in body if key not in _TRANSLATED and body[key] is not None],
+        untranslated=untranslated(body),
     )
 
 
