@@ -7,6 +7,7 @@ import pytest
 from e2e.kit import script
 from gateway.protocols.codec import Incompatible, Problem
 from gateway.protocols.conversation import Media, Text, ToolCall, ToolResult
+from gateway.protocols.history import RESUME
 from gateway.protocols.registry import CODECS
 from tests.protocols import bodies
 from tests.protocols.kit import call
@@ -179,3 +180,16 @@ def test_a_final_failure_has_the_status_that_clients_act_on(client, problem, sta
     refusal = CODECS[client].refuse(problem)
     assert (refusal.status, refusal.headers.get("retry-after")) == (status, wait)
     assert "Why" in refusal.body["error"]["message"]
+
+
+@clients
+@providers
+@pytest.mark.parametrize("prefill", [False, True])
+def test_a_continuation_ends_in_a_user_turn_unless_the_model_takes_a_prefill(
+    client, provider, prefill
+):
+    _, got = received(read(client), provider, {"prefill": prefill}, prefix="Once upon ")
+
+    turns = [(message.role, message.parts[0].text) for message in got.messages[1:]]
+    resumed = [("assistant", "Once upon "), ("user", RESUME)]
+    assert turns == ([("assistant", "Once upon")] if prefill else resumed)

@@ -83,7 +83,8 @@ def test_a_history_that_every_provider_added_to_is_fit_for_any(client, provider)
     assert all(re.fullmatch(IDS[provider], call_id) for call_id in ids)
     assert [result.call_id for result in parts(got, ToolResult)] == ids
     assert SIGNATURE.encode() not in made.body
-    assert provider == "chat" or not parts(got, Thinking)
+    takes_unsigned = provider == "chat" or client == provider == "gemini"
+    assert takes_unsigned or not parts(got, Thinking)
     if provider == "gemini":
         assert made.body.count(b"skip_thought_signature_validator") >= 1
     if provider == "responses":
