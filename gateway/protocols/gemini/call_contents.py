@@ -48,10 +48,10 @@ def write_contents(prepared: Prepared, quirks: Quirks) -> list[Json]:
 def _results_together(messages: list[Message]) -> list[Message]:
     """A turn's calls must all be answered in one turn."""
     result: list[Message] = []
-    for message in messages:
+    for message in (message for message in messages if message.parts):
         if result and result[-1].role == "user" and isinstance(message.parts[0], ToolResult):
             result[-1] = Message("user", result[-1].parts + message.parts, result[-1].native)
-        elif message.parts:
+        else:
             result.append(message)
     return result
 
@@ -120,11 +120,10 @@ class _Writer:
         texts = [part for part in result.content if isinstance(part, Text)]
         media = [self._content(part) for part in result.content if not isinstance(part, Text)]
         output = {"error" if result.is_error else "output": "\n".join(t.text for t in texts)}
-        response = without(native.get("functionResponse", {}), "id", "parts") | present(
-            id=call.get("id"),
-            name=call["name"],
-            response=(self._native(texts[0]) if len(texts) == 1 else None) or output,
-        )
+        if self._like and len(texts) == 1 and texts[0].native is not None:
+            output = texts[0].native
+        response = without(native.get("functionResponse", {}), "id", "parts")
+        response |= present(id=call.get("id"), name=call["name"], response=output)
         nested = self._like if self._nested_media is None else self._nested_media
         if media and nested and (self._like or all("inlineData" in part for part in media)):
             response["parts"] = media
