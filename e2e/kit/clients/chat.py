@@ -41,7 +41,7 @@ class ChatConversation(Conversation):
             raise Refused(response.status_code, response.headers, error.body, answer) from error
         [choice] = completion.choices
         calls = [(call.id, call.function) for call in choice.message.tool_calls or []]
-        self._remember(choice.message.content, calls)
+        self._remember(choice.message, calls)
         return Answer(
             operation=response.headers["x-tallygate-operation"],
             text=choice.message.content or "",
@@ -66,8 +66,10 @@ class ChatConversation(Conversation):
             "stream_options": {"include_usage": True} if stream else openai.omit,
         }
 
-    def _remember(self, text, calls):
-        message = {"role": "assistant", "content": text}
+    def _remember(self, said, calls):
+        message = {"role": "assistant", "content": said.content}
+        if details := getattr(said, "reasoning_details", None):
+            message["reasoning_details"] = details
         if calls:
             message["tool_calls"] = [
                 {
