@@ -128,6 +128,7 @@ class Request:
     max_output: int | None = None
     reasoning: Level | None = None  # what the client asked for
     handles: list[str] = field(default_factory=list)  # ids of state that a provider holds
+    partial_history: bool = False  # a provider holds some of the turns
     session: str | None = None  # the client's own id, where the body has one
     tool_choice: ToolChoice | None = None
     parallel_calls: bool | None = None

@@ -17,3 +17,4 @@ class Dialect:
     blank_text: bool = True
     name_starts_with_letter: bool = False
     rich_tools: bool = False  # a like client's namespaces and freeform tools go as they are
+    separate_items: bool = False  # calls and text are items of their own, not parts of one turn

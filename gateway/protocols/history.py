@@ -54,7 +54,9 @@ def prepare(request: Request, target: Target, dialect: Dialect) -> Prepared:
     dropped = set() if like else set(request.untranslated)
     toolbox = Toolbox(request, dialect, target.quirks, dropped)
     cleaner = _Cleaner(like, target, dialect, toolbox, dropped)
-    messages = paired(cleaner.messages(request.messages), dialect, target.quirks)
+    messages = cleaner.messages(request.messages)
+    if not request.partial_history:
+        messages = paired(messages, dialect, target.quirks)
     limit = request.max_output
     if limit is not None and target.output_cap is not None:
         limit = min(limit, target.output_cap)

@@ -47,7 +47,7 @@ def paired(messages: list[Message], dialect: Dialect, quirks: Quirks) -> list[Me
     pairing = _Pairing(dialect, quirks)
     for message in messages:
         pairing.add(message)
-    return [message for exchange in pairing.exchanges for message in _in_order(exchange)]
+    return [message for exchange in pairing.exchanges for message in _in_order(exchange, dialect)]
 
 
 class _Pairing:
@@ -108,9 +108,10 @@ class _Pairing:
         return self._pattern.fullmatch(call_id) is not None
 
 
-def _in_order(exchange: _Exchange) -> list[Message]:
+def _in_order(exchange: _Exchange, dialect: Dialect) -> list[Message]:
     asked = exchange.asked
-    if any(isinstance(part, ToolCall) for message in asked[:-1] for part in message.parts):
+    earlier = (part for message in asked[:-1] for part in message.parts)
+    if not dialect.separate_items and any(isinstance(part, ToolCall) for part in earlier):
         asked = joined(asked)
     parts = [part for message in exchange.replies for part in message.parts]
     leading = [p for p in parts[: len(exchange.results)] if isinstance(p, ToolResult)]

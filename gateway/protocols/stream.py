@@ -19,6 +19,7 @@ class TextDelta:
 @dataclass(slots=True)
 class ThinkingDelta:
     text: str  # never empty
+    native: Json | None = None
 
 
 @dataclass(slots=True)

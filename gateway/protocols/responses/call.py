@@ -1,0 +1,128 @@
+"""Writes a call to a Responses provider."""
+
+import re
+
+import orjson
+
+from gateway.protocols import schemas
+from gateway.protocols.codec import Call, Target
+from gateway.protocols.conversation import Json, OutputSchema, Request, Tool, ToolChoice
+from gateway.protocols.dialect import Dialect
+from gateway.protocols.history import Prepared, prepare
+from gateway.protocols.parameters import drop_parameters
+from gateway.protocols.reasoning import at_most
+from gateway.protocols.responses.call_items import ItemWriter, carries
+from gateway.protocols.responses.decoder import ResponsesDecoder
+from gateway.protocols.responses.request import is_stored, leading_items
+from gateway.protocols.wire_json import present, without
+
+_DIALECT = Dialect(
+    "responses", 64, re.compile(r".{1,64}"), carries, rich_tools=True, separate_items=True
+)
+_ENCRYPTED = "reasoning.encrypted_content"
+_MIN_OUTPUT = 16  # a lower limit is refused
+# JSON mode is refused unless the input itself speaks of JSON.
+_JSON_ONLY = {"type": "message", "role": "developer", "content": "Answer with one JSON object."}
+
+
+def write_call(request: Request, target: Target) -> Call:
+    prepared = prepare(request, target, _DIALECT)
+    body = _passed_on(request, prepared) if prepared.like else _translated(request, prepared)
+    body |= {"model": target.model, "stream": True}
+    stored = is_stored(body)
+    if request.messages or target.prefix or not prepared.like:
+        body["input"] = _input(request, prepared, stored)
+    if not stored and _ENCRYPTED not in (included := body.get("include") or []):
+        body["include"] = [*included, _ENCRYPTED]
+    if prepared.max_output is not None:
+        body["max_output_tokens"] = max(prepared.max_output, _MIN_OUTPUT)
+    reasoning = _set_reasoning(body, request, target, prepared)
+    if "reasoning" in drop_parameters(body, target, prepared, ("text",)):
+        reasoning = "default"
+    headers = {"content-type": "application/json"} | (request.headers if prepared.like else {})
+    decoder = ResponsesDecoder(prepared, target.issuer, stored)
+    dropped = sorted(prepared.dropped)
+    return Call("/responses", headers, orjson.dumps(body), dropped, reasoning, decoder)
+
+
+def _passed_on(request: Request, prepared: Prepared) -> Json:
+    body = _with_fit_tools(request.native)
+    if request.output_schema and not prepared.output_schema:
+        body["text"] = without(body["text"], "format")
+    return body
+
+
+def _with_fit_tools(node: Json) -> Json:
+    """A copy of a request, item or namespace in which every function's schema is an object."""
+    if node.get("type") == "function" and node.get("parameters"):
+        return node | {"parameters": schemas.object_root(node["parameters"])}
+    tools = node.get("tools")
+    if not isinstance(tools, list):
+        return dict(node)
+    return node | {"tools": [_with_fit_tools(t) if isinstance(t, dict) else t for t in tools]}
+
+
+def _translated(request: Request, prepared: Prepared) -> Json:
+    if any(part.cache for part in request.system):
+        prepared.dropped.add("cache markers")
+    if request.top_k is not None:
+        prepared.dropped.add("top_k")
+    if request.stop_sequences:
+        prepared.dropped.add("stop sequences")
+    tools, choice, output = prepared.toolbox.tools, prepared.toolbox.choice, prepared.output_schema
+    return present(
+        store=False,
+        instructions="\n\n".join(part.text for part in prepared.system) or None,
+        temperature=request.temperature,
+        top_p=request.top_p,
+        tools=[_tool(tool) for tool in tools] or None,
+        tool_choice=choice and _tool_choice(choice),
+        parallel_tool_calls=False if tools and request.parallel_calls is False else None,
+        text=output and {"format": _format(output)},
+    )
+
+
+def _input(request: Request, prepared: Prepared, stored: bool) -> list[Json]:
+    opening: list[Json] = []
+    if prepared.like:
+        opening = leading_items(request.native)
+    elif prepared.output_schema and prepared.output_schema.schema is None:
+        opening = [_JSON_ONLY]
+    items = opening + ItemWriter(prepared, stored).write(prepared.messages)
+    return [_with_fit_tools(item) if "tools" in item else item for item in items]
+
+
+def _tool(tool: Tool) -> Json:
+    # Left unsaid, `strict` is on, and makes every optional argument a required one.
+    head = present(type="function", name=tool.name, description=tool.description or None)
+    return head | {"parameters": tool.schema, "strict": False}
+
+
+def _tool_choice(choice: ToolChoice) -> str | Json:
+    return {"type": "function", "name": choice.name} if choice.name else choice.mode
+
+
+def _format(output: OutputSchema) -> Json:
+    if output.schema is None:
+        return {"type": "json_object"}
+    named = {"type": "json_schema", "name": output.name}
+    return named | {"schema": output.schema, "strict": output.strict}
+
+
+def _set_reasoning(body: Json, request: Request, target: Target, prepared: Prepared) -> str:
+    """Returns the level that took effect."""
+    level = target.reasoning or request.reasoning
+    if target.quirks.reasoning_control == "none":
+        if body.pop("reasoning", None) or level:
+            prepared.dropped.add("reasoning")
+        return "default"
+    if level is None or (prepared.like and not target.reasoning):
+        return level or "default"
+    level = at_most(level, target.quirks.max_effort)
+    # Without a summary, the client would see no thinking at all.
+    asked = (body.get("reasoning") or {}) if prepared.like else {"summary": "auto"}
+    if level == "off":
+        body["reasoning"] = without(asked, "summary") | {"effort": "none"}
+    else:
+        body["reasoning"] = asked | {"effort": level}
+    return level
