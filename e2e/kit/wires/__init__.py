@@ -7,6 +7,6 @@ error(status, message)  an error's JSON
 Writer(body, usage)     turns one reply's steps into server-sent events
 """
 
-from e2e.kit.wires import anthropic, chat, gemini
+from e2e.kit.wires import anthropic, chat, gemini, responses
 
-WIRES = {"anthropic": anthropic, "chat": chat, "gemini": gemini}
+WIRES = {"anthropic": anthropic, "chat": chat, "responses": responses, "gemini": gemini}
