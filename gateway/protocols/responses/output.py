@@ -65,7 +65,7 @@ class Output:
         self._sequence += 1
         self._frames.append(sse.frame(event | {"sequence_number": self._sequence}, event["type"]))
 
-    def event(self, name: str, **fields: Any) -> None:
+    def event(self, name: str, /, **fields: Any) -> None:
         self.send({"type": f"response.{name}", **fields})
 
     def start(self, item: Json) -> None:
