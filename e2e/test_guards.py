@@ -7,8 +7,21 @@ import re
 import httpx
 import pytest
 
-PATHS = {"anthropic": "/v1/messages", "chat": "/v1/chat/completions"}
-REQUEST = {"model": "default", "max_tokens": 50, "messages": [{"role": "user", "content": "Hi"}]}
+PATHS = {
+    "anthropic": "/v1/messages",
+    "chat": "/v1/chat/completions",
+    "responses": "/v1/responses",
+    "gemini": "/v1beta/models/default:generateContent",
+}
+HISTORY = {"anthropic": "messages", "chat": "messages", "responses": "input", "gemini": "contents"}
+
+
+def request(client, **fields):
+    if client == "gemini":
+        return {"contents": [{"role": "user", "parts": [{"text": "Hi"}]}], **fields}
+    limit = {"max_tokens": 50} if client == "anthropic" else {}
+    said = {HISTORY[client]: [{"role": "user", "content": "Hi"}]}
+    return {"model": "default", **limit, **said, **fields}
 
 
 @pytest.fixture
@@ -31,8 +44,8 @@ def owner(gateway):
 
 def message_of(body, client):
     """The error's message, once it is seen to have the protocol's shape."""
-    assert body.get("type") == {"anthropic": "error", "chat": None}[client]
-    assert body["error"]["type"]
+    assert body.get("type") == ("error" if client == "anthropic" else None)
+    assert body["error"]["status" if client == "gemini" else "type"]
     return body["error"]["message"]
 
 
@@ -42,7 +55,7 @@ def test_the_token_is_taken_in_any_form_and_goes_no_further(gateway, web, provid
     header = {form: f"Bearer {token}" if form == "authorization" else token}
     credentials = {"params": {"key": token}} if form == "query" else {"headers": header}
 
-    response = web.post(PATHS[client], json=REQUEST, **credentials)
+    response = web.post(PATHS[client], json=request(client), **credentials)
 
     assert response.status_code == 200
     assert token not in repr(provider.calls)
@@ -55,7 +68,7 @@ def test_the_token_is_taken_in_any_form_and_goes_no_further(gateway, web, provid
     ids=["none", "wrong", "empty", "not_ascii"],
 )
 def test_without_the_token_nothing_is_called(web, provider, client, headers):
-    response = web.post(PATHS[client], json=REQUEST, headers=headers)
+    response = web.post(PATHS[client], json=request(client), headers=headers)
 
     assert response.status_code == 401
     assert "token" in message_of(response.json(), client)
@@ -68,7 +81,7 @@ def test_health_needs_no_token(web):
 
 @pytest.mark.parametrize("header", [{"host": "site.example"}, {"origin": "https://site.example"}])
 def test_a_foreign_host_or_origin_is_refused(web, owner, provider, client, header):
-    response = web.post(PATHS[client], json=REQUEST, headers=owner | header)
+    response = web.post(PATHS[client], json=request(client), headers=owner | header)
 
     assert response.status_code == 403
     assert next(iter(header)) in message_of(response.json(), client).lower()
@@ -76,7 +89,7 @@ def test_a_foreign_host_or_origin_is_refused(web, owner, provider, client, heade
 
 
 def nested(depth):
-    return json.dumps(REQUEST)[:-1] + f', "metadata": {{"a": {"[" * depth}{"]" * depth}}}}}'
+    return f'{{"metadata": {"[" * depth}{"]" * depth}}}'
 
 
 @pytest.mark.parametrize(
@@ -86,11 +99,6 @@ def nested(depth):
         pytest.param(b'{"model": "default", "messa', "json", id="cut_short"),
         pytest.param(b'{"model": "\xff"}', "json", id="not_utf8"),
         pytest.param(b"[]", "object", id="not_an_object"),
-        pytest.param(
-            json.dumps(REQUEST | {"messages": "Hi"}), "messages", id="messages_not_a_list"
-        ),
-        pytest.param(json.dumps(REQUEST | {"messages": [7]}), "messages", id="message_a_number"),
-        pytest.param(json.dumps(REQUEST | {"model": 7}), "model", id="model_a_number"),
         pytest.param(nested(250), "200", id="nested_250"),
         pytest.param(nested(100_000), "200", id="nested_100000"),
     ],
@@ -100,6 +108,26 @@ def test_a_malformed_body_is_refused_with_its_cause(web, owner, provider, client
 
     assert response.status_code == 400
     assert re.search(cause, message_of(response.json(), client).lower())
+    assert provider.calls == []
+
+
+@pytest.mark.parametrize("wrong", [7, [7]], ids=["a_number", "holds_a_number"])
+def test_a_wrong_history_is_refused_by_its_name(web, owner, provider, client, wrong):
+    body = request(client, **{HISTORY[client]: wrong})
+
+    response = web.post(PATHS[client], json=body, headers=owner)
+
+    assert response.status_code == 400
+    assert HISTORY[client] in message_of(response.json(), client)
+    assert provider.calls == []
+
+
+@pytest.mark.parametrize("client", ["anthropic", "chat", "responses"])
+def test_a_model_that_is_a_number_is_refused(web, owner, provider, client):
+    response = web.post(PATHS[client], json=request(client, model=7), headers=owner)
+
+    assert response.status_code == 400
+    assert "model" in message_of(response.json(), client)
     assert provider.calls == []
 
 
@@ -115,7 +143,9 @@ def test_an_oversized_body_is_refused_before_it_is_sent(gateway, owner, provider
 
 
 def test_an_unknown_provider_is_an_error_not_the_default_route(web, owner, provider, client):
-    response = web.post(PATHS[client], json=REQUEST | {"model": "nowhere/m"}, headers=owner)
+    path = PATHS[client].replace("default", "nowhere/m")
+
+    response = web.post(path, json=request(client, model="nowhere/m"), headers=owner)
 
     assert response.status_code in (400, 404)
     assert "nowhere" in message_of(response.json(), client)

@@ -30,7 +30,10 @@ def test_thinking_text_calls_and_usage_arrive(gateway, providers, client, wire, 
     [call] = provider.calls
     assert call.turns == [Turn("system", "Be brief."), Turn("user", "Compare them.")]
     assert call.tools == ["read"]
-    assert (call.body["model"], call.body["stream"]) == (provider.model, True)
+    if wire == "gemini":
+        assert call.path == f"models/{provider.model}:streamGenerateContent"
+    else:
+        assert (call.body["model"], call.body["stream"]) == (provider.model, True)
 
 
 def test_text_reaches_the_client_while_the_provider_is_still_writing(

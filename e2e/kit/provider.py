@@ -18,6 +18,7 @@ from e2e.kit.wires import WIRES
 class Call:
     """One request that a provider received."""
 
+    path: str
     headers: dict[str, str]
     raw: bytes
     body: dict
@@ -50,12 +51,13 @@ class Provider:
 
     async def handle(self, request):
         wire = WIRES[self.protocol]
-        if not re.fullmatch(wire.PATH, request.match_info["path"]):
+        path = request.match_info["path"]
+        if not re.fullmatch(wire.PATH, path):
             return web.json_response(wire.error(404, "No such route"), status=404)
         raw = await request.read()
         body = json.loads(raw)
         headers = {name.lower(): value for name, value in request.headers.items()}
-        call = Call(headers, raw, body, wire.key(headers), wire.turns(body), wire.tools(body))
+        call = Call(path, headers, raw, body, wire.key(headers), wire.turns(body), wire.tools(body))
         script = self.scripts[min(len(self.calls), len(self.scripts) - 1)]
         self.calls.append(call)
         if call.key not in self.keys:
