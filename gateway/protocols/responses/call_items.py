@@ -14,7 +14,7 @@ from gateway.protocols.conversation import (
     ToolResult,
 )
 from gateway.protocols.history import Prepared
-from gateway.protocols.pairing import NO_RESULT
+from gateway.protocols.pairing import NO_RESULT, with_parts
 from gateway.protocols.responses.builtins import CALL_TYPES, OUTPUT_TYPES, failed_output
 from gateway.protocols.responses.request_items import Item
 from gateway.protocols.responses.thoughts import Origin
@@ -38,18 +38,27 @@ class ItemWriter:
 
     def write(self, messages: list[Message]) -> list[Json]:
         items: list[Json] = []
-        for message in messages:
+        for message in self._without_idle_thinking(messages):
             for alone, parts in groupby(message.parts, _stands_alone):
                 if alone:
                     items += filter(None, map(self._item, parts))
                 else:
                     items.append(self._message(message, list(parts)))
-        # Reasoning is refused unless what it led to follows it.
-        return [
-            item
-            for item, following in zip(items, [*items[1:], {"role": "user"}], strict=False)
-            if item.get("type") != "reasoning" or following.get("role", "assistant") == "assistant"
-        ]
+        return items
+
+    def _without_idle_thinking(self, messages: list[Message]) -> list[Message]:
+        """Reasoning is refused unless what it led to follows it."""
+        kept: list[Message] = []
+        followed = False
+        for message in reversed(messages):
+            parts = list(message.parts)
+            while not followed and parts and isinstance(parts[-1], Thinking):
+                parts.pop()
+                self._dropped.add("thinking")
+            if parts:
+                kept.append(with_parts(message, parts))
+                followed = message.role == "assistant"
+        return kept[::-1]
 
     def _native(self, native: Json | None) -> Json:
         return native if self._like and native else {}
