@@ -70,7 +70,7 @@ STALE_SIGNATURE = (
     r"thinking.{0,60}blocks.{0,60}cannot be modified",
     r"(?:corrupted|invalid) thought.?signature",
     r"thought.?signature.{0,20}(?:not valid|invalid)",
-    r"encrypted.content.{0,120}(?:could not be|invalid)",
+    r"encrypted.content.{0,120}(?:could not be|invalid|not valid)",
     r"(?:invalid|could not decrypt).{0,20}encrypted.content",
     r"item with id rs_\S{1,120} not found",
     r"item rs_\S{1,120} of type reasoning was provided without",

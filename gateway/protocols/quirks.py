@@ -42,6 +42,8 @@ class Quirks(BaseModel):
     billing_line: bool = True
     # Whether Messages gets cache markers of ours when the client sent none.
     add_cache_markers: bool = True
+    # Whether Chat gets such markers, for a reseller that passes them on to Anthropic.
+    chat_cache_markers: bool = False
     # Whether every turn of calls on Chat needs a thought signature, as on Gemini's Chat endpoint.
     signed_calls: bool = False
     # How Gemini is asked to think. None keeps a Gemini client's way, and is a budget otherwise.

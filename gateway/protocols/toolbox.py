@@ -45,20 +45,23 @@ class Toolbox:
 
     def outgoing(self, call: ToolCall) -> ToolCall:
         """A call from the history: the same object, if it is fit to send."""
-        name = self._name(call.name, call.namespace)
+        name = self.name(call.name, call.namespace)
         if call.freeform and not self._rich:
             arguments = dump_text({"input": call.arguments})
             return ToolCall(call.id, name, arguments, signature=call.signature, cache=call.cache)
         if not call.freeform and parse_object(call.arguments) is None:
             broken = {"invalid_arguments": call.arguments} if call.arguments.strip() else {}
             call = replace(call, arguments=dump_text(broken))
-        return call if name == call.name else replace(call, name=name, namespace=None)
+        namespace = call.namespace if self._rich else None
+        return call if name == call.name else replace(call, name=name, namespace=namespace)
 
     def incoming(self, call: ToolCall) -> ToolCall:
         """A provider's call, as the client knows the tool."""
         tool = self._originals.get(call.name)
-        if tool is None or self._rich:
+        if tool is None:
             return call
+        if self._rich:
+            return replace(call, name=tool.name)
         call = replace(call, name=tool.name, namespace=tool.namespace)
         if tool.kind != "freeform":
             return call
@@ -68,10 +71,12 @@ class Toolbox:
         return replace(call, arguments=text, freeform=True, native=None)
 
     def _offer(self, tool: Tool) -> Tool:
-        if tool.kind == "hosted" or (self._rich and tool.kind == "freeform"):
+        if tool.kind == "hosted":
             return tool
-        name = self._name(tool.name, tool.namespace)
+        name = self.name(tool.name, tool.namespace)
         self._originals[name] = tool
+        if tool.kind == "freeform" and self._rich:
+            return tool
         if tool.kind == "freeform":
             return Tool(name, "function", tool.description, _FREEFORM_SCHEMA, cache=tool.cache)
         schema: Json = schemas.object_root(tool.schema)
@@ -84,11 +89,11 @@ class Toolbox:
     def _choose(self, choice: ToolChoice) -> ToolChoice:
         if choice.name is None or self._rich:
             return choice
-        return ToolChoice(choice.mode, self._name(choice.name, choice.namespace))
+        return ToolChoice(choice.mode, self.name(choice.name, choice.namespace))
 
-    def _name(self, name: str, namespace: str | None) -> str:
-        if self._rich:
-            return name
+    def name(self, name: str, namespace: str | None = None) -> str:
+        """What the target knows a tool by."""
+        namespace = None if self._rich else namespace
         if known := self._names.get((namespace, name)):
             return known
         full = f"{namespace}__{name}" if namespace else name

@@ -46,7 +46,7 @@ def dialect(request: Request) -> Codec:
         return found[0]
     gemini = path.startswith("/v1beta/") or "x-goog-api-key" in request.headers
     if gemini or "key=" in request.query_string:
-        return CODECS.get("gemini", CODECS["chat"])
+        return CODECS["gemini"]
     return CODECS["anthropic" if "anthropic-version" in request.headers else "chat"]
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import time
 
 import orjson
 from sanic import HTTPResponse, Request
@@ -38,7 +37,8 @@ class Responder:
         self._response: BaseHTTPResponse | None = None
         self._opened = False
         self._unsent = b""
-        self._written_at = time.monotonic()
+        self._loop = asyncio.get_running_loop()
+        self._written_at = self._loop.time()
         self._keeping_alive: asyncio.Task[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
         if stream:
@@ -49,7 +49,7 @@ class Responder:
         self._unsent += self._encode(opening, pieces)
         if self._unsent:
             await (self._response or await self._respond()).send(self._unsent)
-            self._unsent, self._written_at = b"", time.monotonic()
+            self._unsent, self._written_at = b"", self._loop.time()
 
     async def finish(self, result: Finished | Problem) -> HTTPResponse | None:
         if isinstance(result, Problem):
@@ -84,10 +84,10 @@ class Responder:
         return self._response
 
     def _look_again(self, delay_s: float) -> None:
-        self._timer = asyncio.get_running_loop().call_later(delay_s, self._look)
+        self._timer = self._loop.call_later(delay_s, self._look)
 
     def _look(self) -> None:
-        silent_s = time.monotonic() - self._written_at
+        silent_s = self._loop.time() - self._written_at
         left_s = (SILENCE_MAX_S if self._response else HEADERS_WAIT_S) - silent_s
         if left_s > 0.01:
             self._look_again(min(left_s, SILENCE_MAX_S))
@@ -103,4 +103,4 @@ class Responder:
         with contextlib.suppress(ConnectionError):
             if not self._unsent:
                 await (self._response or await self._respond()).send(self._encoder.keep_alive())
-                self._written_at = time.monotonic()
+                self._written_at = self._loop.time()

@@ -4,6 +4,7 @@ import re
 
 import orjson
 
+from gateway.protocols.chat.cache_markers import with_cache_markers
 from gateway.protocols.chat.call_messages import MessageWriter, carries
 from gateway.protocols.chat.decoder import ChatDecoder
 from gateway.protocols.chat.request import leading_system
@@ -75,7 +76,8 @@ def _messages(request: Request, target: Target, prepared: Prepared) -> list[Json
         system = leading_system(request.native)
     elif prepared.system:
         system = [{"role": "system", "content": writer.content(prepared.system)}]
-    return system + writer.write(prepared.messages)
+    messages = system + writer.write(prepared.messages)
+    return with_cache_markers(messages) if target.quirks.chat_cache_markers else messages
 
 
 def _tool(tool: Tool) -> Json:

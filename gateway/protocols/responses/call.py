@@ -14,6 +14,7 @@ from gateway.protocols.reasoning import at_most
 from gateway.protocols.responses.call_items import ItemWriter, carries
 from gateway.protocols.responses.decoder import ResponsesDecoder
 from gateway.protocols.responses.request import is_stored, leading_items
+from gateway.protocols.toolbox import Toolbox
 from gateway.protocols.wire_json import present, without
 
 _DIALECT = Dialect(
@@ -46,25 +47,29 @@ def write_call(request: Request, target: Target) -> Call:
 
 
 def _passed_on(request: Request, prepared: Prepared) -> Json:
-    body = _with_fit_tools(request.native)
+    body = _with_fit_tools(request.native, prepared.toolbox)
+    if isinstance(body.get("tool_choice"), dict):
+        body["tool_choice"] = _with_fit_tools(body["tool_choice"], prepared.toolbox)
     if request.output_schema and not prepared.output_schema:
         body["text"] = without(body["text"], "format")
     return body
 
 
-def _with_fit_tools(node: Json) -> Json:
-    """A copy of a request, item or namespace in which every function's schema is an object."""
+def _with_fit_tools(node: Json, toolbox: Toolbox) -> Json:
+    """A copy of a request, item or namespace whose tools have names and schemas that fit."""
+    if node.get("type") in ("function", "custom") and isinstance(node.get("name"), str):
+        node = node | {"name": toolbox.name(node["name"])}
     if node.get("type") == "function" and node.get("parameters"):
         return node | {"parameters": schemas.object_root(node["parameters"])}
     tools = node.get("tools")
     if not isinstance(tools, list):
         return dict(node)
-    return node | {"tools": [_with_fit_tools(t) if isinstance(t, dict) else t for t in tools]}
+    return node | {
+        "tools": [_with_fit_tools(t, toolbox) if isinstance(t, dict) else t for t in tools]
+    }
 
 
 def _translated(request: Request, prepared: Prepared) -> Json:
-    if any(part.cache for part in request.system):
-        prepared.dropped.add("cache markers")
     if request.top_k is not None:
         prepared.dropped.add("top_k")
     if request.stop_sequences:
@@ -89,7 +94,7 @@ def _input(request: Request, prepared: Prepared, stored: bool) -> list[Json]:
     elif prepared.output_schema and prepared.output_schema.schema is None:
         opening = [_JSON_ONLY]
     items = opening + ItemWriter(prepared, stored).write(prepared.messages)
-    return [_with_fit_tools(item) if "tools" in item else item for item in items]
+    return [_with_fit_tools(item, prepared.toolbox) if "tools" in item else item for item in items]
 
 
 def _tool(tool: Tool) -> Json:
