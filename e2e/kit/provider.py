@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from aiohttp import web
 
-from e2e.kit.script import Cut, Gate, HttpError, Pause, Turn, Usage, completed
+from e2e.kit.script import Cut, Gate, HttpError, Pause, Raw, Turn, Usage, completed
 from e2e.kit.wires import WIRES
 
 
@@ -93,7 +93,7 @@ async def _play(request, wire, body, steps):
                 if not response.prepared:
                     await response.prepare(request)
                     await response.write("".join(writer.start()).encode())
-                for frame in writer.write(step):
+                for frame in [step.frames] if isinstance(step, Raw) else writer.write(step):
                     await response.write(frame.encode())
     return response
 

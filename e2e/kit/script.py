@@ -37,6 +37,13 @@ class Usage:
 
 
 @dataclass(frozen=True)
+class Raw:
+    """Frames that no other step writes."""
+
+    frames: str
+
+
+@dataclass(frozen=True)
 class Pause:
     seconds: float
 

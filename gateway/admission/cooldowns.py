@@ -75,7 +75,7 @@ class Cooldowns:
         if until <= now:
             detail = f"another request is probing after {cause}"
             return Obstacle("cooldown", detail, last.cause, busy=True, borrowed=borrowed)
-        detail = f"cooling for {until - now:.0f} s more after {cause}"
+        detail = f"cooling for {until - now:,.0f} s more after {cause}"
         return Obstacle("cooldown", detail, last.cause, until, borrowed=borrowed)
 
     def opening(

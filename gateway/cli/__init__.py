@@ -11,6 +11,7 @@ from ledger.errors import UserError
 COMMANDS = [
     "demo",
     "serve",
+    "status",
     "report",
     "ledger",
 ]

@@ -1,0 +1,84 @@
+"""`tallygate status`: who would answer now, and why not the others."""
+
+import time
+from typing import TYPE_CHECKING
+
+import click
+
+from gateway.cli.reading import with_database
+
+if TYPE_CHECKING:
+    from gateway.admission.overview import Overview
+    from ledger.database import Database
+
+
+@click.command("status")
+@click.option(
+    "--format", "form", type=click.Choice(["table", "json"]), default="table", show_default=True
+)
+def command(form: str) -> None:
+    """Show each candidate's state, the cooldowns, and the budgets used."""
+    running, state = with_database(_read)
+    if form == "json":
+        from pydantic_core import to_json, to_jsonable_python
+
+        document = {"running": running, **to_jsonable_python(state)}
+        click.echo(to_json(document, indent=2, ensure_ascii=True))
+    else:
+        click.echo("A gateway is running." if running else "No gateway is running.", err=True)
+        _print(state)
+
+
+async def _read(db: "Database") -> tuple[bool, "Overview"]:
+    from gateway.admission.control import Admission
+    from gateway.admission.overview import overview
+    from gateway.config.home import Home
+    from gateway.config.loading import config_from_public, load_config
+    from ledger.presence import running_attempts, running_config
+    from ledger.writer import Ledger
+
+    # A running gateway may have keys and routes in its environment that this shell lacks.
+    loaded = await running_config(db)
+    config = config_from_public(loaded.config) if loaded else load_config(Home.locate())
+    admission = Admission()
+    async with Ledger(db) as ledger:
+        await admission.load(config, ledger, time.time())
+    for provider, count in (await running_attempts(db)).items():
+        admission.gates[provider].active = count
+    return loaded is not None, overview(admission, config, time.time())
+
+
+def _print(state: "Overview") -> None:
+    from gateway.cli.tables import print_table
+    from gateway.routing import HOW_TO_ADD_A_PROVIDER
+
+    if not state.candidates:
+        click.echo(f"No route is set up. {HOW_TO_ADD_A_PROVIDER}", err=True)
+    candidates = [
+        [c.route, f"{c.place}. {c.provider}/{c.model}", str(c.key or "-"), c.state, c.reason]
+        for c in state.candidates
+    ]
+    cooldowns = [[c.covers, c.cause, _span(c.seconds_left)] for c in state.cooldowns]
+    budgets = [
+        [
+            b.budget,
+            f"{b.resets_at:%Y-%m-%d} UTC" if b.resets_at else "never",
+            f"${b.used:,.4f}" if b.unit == "usd" else f"{b.used:,f}",
+            f"{b.share:.0%}",
+        ]
+        for b in state.budgets
+    ]
+    for headings, rows, text_columns in (
+        (["Route", "Candidate", "Key", "State", "Why"], candidates, 5),
+        (["Cooling", "After", "Left"], cooldowns, 2),
+        (["Budget", "Resets", "Used", "Share"], budgets, 2),
+    ):
+        if rows:
+            click.echo()
+            print_table(headings, rows, text_columns=text_columns)
+
+
+def _span(seconds: int) -> str:
+    minutes, seconds = divmod(seconds, 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours}:{minutes:02}:{seconds:02}"

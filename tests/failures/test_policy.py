@@ -1,0 +1,26 @@
+import re
+from itertools import product
+from pathlib import Path
+from typing import get_args
+
+from gateway.failures.failure import Failure
+from gateway.failures.policy import EXHAUSTED_RULE, RULES, WAIT_RULE, Situation, decide
+from ledger.events import Kind
+
+MANUAL = (Path(__file__).parents[2] / "docs" / "failures.md").read_text()
+
+
+def test_every_situation_has_a_rule_and_every_rule_a_situation():
+    chosen = {
+        decide(Failure(kind, "", retryable=retryable, retry_after_s=delay, limit=limit), situation)
+        for situation in (Situation(*flags, 2) for flags in product([False, True], repeat=7))
+        for kind, retryable in product(get_args(Kind), [False, True])
+        for delay, limit in [(None, None), (1, "pace"), (None, "size")]
+    }
+    assert chosen == set(RULES)
+
+
+def test_the_manual_lists_the_rules_in_their_order():
+    rows = re.findall(r"\| `(\w+)` \|[^|]*\| `(\w+)`( for good)? \|", MANUAL)
+    rules = [(rule.name, rule.action, " for good" * rule.final) for rule in RULES]
+    assert rows == [*rules, (WAIT_RULE, "wait", ""), (EXHAUSTED_RULE, "fail", "")]
