@@ -108,6 +108,23 @@ operations = Table(
     Index(
         "operations_parent", "parent_session", postgresql_where=text("parent_session IS NOT NULL")
     ),
+    Index("operations_unsuccessful", "opened_at", postgresql_where=text("outcome <> 'succeeded'")),
+)
+
+sessions = Table(
+    "sessions",
+    metadata,
+    Column("id", Id, primary_key=True),  # a hash of the task and the session
+    Column("first_at", Moment, nullable=False),  # when its first operation opened
+    Column("last_at", Moment, nullable=False),  # and its latest
+    *_counters("operations", "failed_operations", "rescued_operations"),
+    Column("task", Text),
+    Column("session", Text),
+    Column("client", Text, nullable=False),  # of several, the first by name
+    Column("parent_session", Text),
+    Index("sessions_last_at", "last_at"),
+    Index("sessions_task", "task", "last_at"),
+    Index("sessions_session", "session"),
 )
 
 attempts = Table(
@@ -174,3 +191,5 @@ handles = Table(
     Column("provider", Text, nullable=False),
     Column("key_fingerprint", Text, nullable=False),
 )
+
+PROJECTIONS = (operations, sessions, attempts, spend, cooldowns, handles)

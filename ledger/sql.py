@@ -12,25 +12,16 @@ from ledger.errors import LedgerError
 from ledger.events import CooldownOpened, Event, Scope
 from ledger.journal import Dimension, Holder, Spend, SpendQuery, Standing
 from ledger.reader import COLUMNS, event_from
-
-# A pg_snapshot as asyncpg gives it: (xmin, xmax, the transactions then in progress)
-Snapshot = tuple[int, int, tuple[int, ...]]
+from ledger.snapshots import COMMITTED_BETWEEN, Snapshot, between, snapshot
 
 _COLUMN = {name: name for name in get_args(Dimension)} | {"task": "coalesce(task, '')"}
 
-# Position is not commit order, so this asks for the transactions that the old snapshot could not
-# see and the new one can. A row restored from a dump has another cluster's xid, unlike its xmin.
 _FOREIGN = f"""
     SELECT {COLUMNS} FROM events
-    WHERE (xid >= $1 AND xid < $2 OR xid = ANY ($3)) AND xid <> ALL ($4) AND xid::xid = xmin
+    WHERE {COMMITTED_BETWEEN}
         AND writer <> $5 AND type IN ('attempt_ended', 'cooldown_opened', 'cooldown_closed')
     ORDER BY position
 """
-
-
-async def snapshot(connection: Connection) -> Snapshot:
-    found: Snapshot = await connection.fetchval("SELECT pg_current_snapshot()")
-    return found
 
 
 async def foreign_events(
@@ -38,7 +29,7 @@ async def foreign_events(
 ) -> list[Event]:
     if since == until:
         return []
-    rows = await connection.fetch(_FOREIGN, since[1], until[1], since[2], until[2], writer)
+    rows = await connection.fetch(_FOREIGN, *between(since, until), writer)
     events = []
     for row in rows:
         try:

@@ -24,6 +24,7 @@ from ledger.errors import LedgerError
 from ledger.events import Event, OperationClosed
 from ledger.journal import Holder, SpendQuery, Standing
 from ledger.reader import read_events
+from ledger.snapshots import Snapshot, snapshot
 
 BUFFER_EVENTS_MAX = 100_000
 BUFFER_BYTES_MAX = 128 << 20
@@ -64,7 +65,7 @@ class Ledger:
         self._trouble: str | None = "it is not open"
         self._busy_since: float | None = None
         self._poll_due = False
-        self._seen: sql.Snapshot | None = None
+        self._seen: Snapshot | None = None
         self._standings_pending = 0
 
     async def __aenter__(self) -> Self:
@@ -266,7 +267,7 @@ class Ledger:
 
     async def _poll(self, connection: Connection) -> None:
         """Passes on other processes' events, and is the heartbeat of an idle ledger."""
-        since, until = self._seen, await sql.snapshot(connection)
+        since, until = self._seen, await snapshot(connection)
         if since is None or self._standings_pending:
             return
         events = await sql.foreign_events(connection, self._id, since, until)

@@ -2,8 +2,6 @@
 CREATE FUNCTION store_chunks(digests bytea[], bodies bytea[], assumed bytea[]) RETURNS boolean
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off AS $$
 BEGIN
-    -- A sweep locks this table against writers, so what is found here stays until we commit.
-    LOCK TABLE chunks IN ROW EXCLUSIVE MODE;
     IF (SELECT count(*) FROM chunks WHERE digest = ANY (assumed)) < cardinality(assumed) THEN
         RETURN false;
     END IF;
@@ -25,6 +23,8 @@ DECLARE
     e events;
     stored events[] := '{}';
 BEGIN
+    -- Upkeep takes this lock exclusively, so no chunk or projection changes under an append.
+    PERFORM pg_advisory_xact_lock_shared(hashtext('tallygate'), hashtext('append'));
     IF cardinality(digests) + cardinality(assumed) > 0 THEN
         IF NOT store_chunks(digests, bodies, assumed) THEN RETURN false; END IF;
     END IF;

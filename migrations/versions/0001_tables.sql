@@ -62,6 +62,23 @@ CREATE INDEX operations_session ON operations (session);
 CREATE INDEX operations_opened_at ON operations (opened_at);
 CREATE INDEX operations_open ON operations (writer) WHERE outcome IS NULL;
 CREATE INDEX operations_parent ON operations (parent_session) WHERE parent_session IS NOT NULL;
+CREATE INDEX operations_unsuccessful ON operations (opened_at) WHERE outcome <> 'succeeded';
+
+CREATE TABLE sessions (
+    id uuid PRIMARY KEY,
+    first_at timestamptz NOT NULL,
+    last_at timestamptz NOT NULL,
+    operations bigint NOT NULL DEFAULT 0,
+    failed_operations bigint NOT NULL DEFAULT 0,
+    rescued_operations bigint NOT NULL DEFAULT 0,
+    task text,
+    session text,
+    client text NOT NULL,
+    parent_session text
+);
+CREATE INDEX sessions_last_at ON sessions (last_at);
+CREATE INDEX sessions_task ON sessions (task, last_at);
+CREATE INDEX sessions_session ON sessions (session);
 
 CREATE TABLE attempts (
     operation uuid,
