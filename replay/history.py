@@ -48,10 +48,10 @@ async def resolve(db: Database, name: str, kinds: Sequence[SubjectKind] = KINDS)
 async def family(db: Database, session: str) -> list[str]:
     """The session, then those of its sub-agents and of theirs."""
     async with db.connection() as connection:
-        return await _with_descendants(connection, [clean(session)])
+        return await with_descendants(connection, [clean(session)])
 
 
-async def _with_descendants(connection: Connection, sessions: list[str]) -> list[str]:
+async def with_descendants(connection: Connection, sessions: list[str]) -> list[str]:
     found, parents = list(sessions), sessions
     while parents:
         parents = await connection.fetchval(
@@ -100,6 +100,10 @@ async def _last_session(connection: Connection) -> str:
     )
     if session is None:
         raise UserError("the ledger has no session yet")
+    return await root_of(connection, session)
+
+
+async def root_of(connection: Connection, session: str) -> str:
     line = [session]
     while parent := await connection.fetchval(
         "SELECT parent_session FROM operations child "

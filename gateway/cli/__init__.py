@@ -13,6 +13,7 @@ COMMANDS = [
     "serve",
     "status",
     "report",
+    "show",
     "ledger",
 ]
 

@@ -1,0 +1,1 @@
+"""How `tallygate show` looks in a terminal or a pipe."""

@@ -1,0 +1,65 @@
+"""Ids, spans, tokens and money, written briefly."""
+
+import re
+from collections.abc import Sequence
+from decimal import Decimal
+
+from replay.timeline import Attempt
+
+SMALLEST_SHOWN = Decimal("0.0001")
+_UUID = re.compile(r"([0-9a-f]{8}-[0-9a-f]{4})(-[0-9a-f]{4}){2}-[0-9a-f]{12}")
+
+
+def short(name: str) -> str:
+    """An operation's first group is only the second in which it began, so two are kept."""
+    return found[1] if (found := _UUID.fullmatch(name)) else name
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def span(milliseconds: float) -> str:
+    if milliseconds < 1000:
+        return f"{milliseconds:.0f}ms"
+    if milliseconds < 59_950:
+        return f"{milliseconds / 1000:.1f}s"
+    minutes, seconds = divmod(round(milliseconds / 1000), 60)
+    return f"{minutes}m{seconds:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"
+
+
+def tokens(number: int, *, estimated: bool) -> str:
+    about = "~" if estimated and number else ""
+    if number < 100_000:
+        return f"{about}{number:,}"
+    return about + (f"{number / 1e3:.0f}k" if number < 999_500 else f"{number / 1e6:,.1f}M")
+
+
+def money(usd: Decimal, *, estimated: bool, unpriced: bool) -> str:
+    if not usd:
+        return "$?" if unpriced else "$0"
+    figure = f"<${SMALLEST_SHOWN}" if usd < SMALLEST_SHOWN else f"${usd:,.4f}"
+    return ("~" if estimated else "") + figure + ("+?" if unpriced else "")
+
+
+def used(attempts: Sequence[Attempt], *, brief: bool = False) -> str:
+    """Tokens and cost together, or nothing if there were none. `brief` counts the cache as `in`."""
+    ended = [a for a in attempts if a.outcome and (a.usage.total or a.cost_usd)]
+    if not ended:
+        return ""
+    estimated = any(a.usage_source == "estimated" for a in ended)
+    buckets = {
+        "in": sum(a.usage.input for a in ended),
+        "cached": sum(a.usage.cache_read for a in ended),
+        "to cache": sum(a.usage.cache_write for a in ended),
+        "out": sum(a.usage.output for a in ended),
+    }
+    if brief:
+        buckets["in"] += buckets.pop("cached") + buckets.pop("to cache")
+    parts = [f"{tokens(n, estimated=estimated)} {name}" for name, n in buckets.items() if n]
+    billing = {a.billing for a in ended}
+    if len(billing) == 1 and billing != {"metered"}:
+        return ", ".join([*parts, *billing])
+    usd = sum((a.cost_usd or 0 for a in ended), Decimal(0))
+    unpriced = any(a.cost_usd is None for a in ended)
+    return ", ".join([*parts, money(usd, estimated=estimated, unpriced=unpriced)])
