@@ -1,13 +1,17 @@
 """What usage costs."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
+from itertools import groupby, pairwise
 
 from ledger.events import Billing, Prices, Tokens
 from replay import price_list
 
 MILLION = Decimal(1_000_000)
+_PRICE_STEP_S = 1800  # off-peak prices begin and end on the half hour
+_ANY_PROMPT = range(2**63 - 1)
+_ALL_DAY = range(24 * 3600)
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +39,15 @@ class Tariff:
 class Charge:
     cost_usd: Decimal | None  # None: no price is known
     prices: Prices | None
+
+
+@dataclass(frozen=True, slots=True)
+class Band:
+    """The attempts that one set of rates covers."""
+
+    prompt_tokens: range
+    utc_seconds: range  # of the day
+    rates: dict[str, Decimal] | None  # None: no price is known
 
 
 def warm_up() -> None:
@@ -68,6 +81,30 @@ def charge(tariff: Tariff, tokens: Tokens, at: datetime) -> Charge:
     used = {name: rates[name] for name, amount in amounts.items() if amount and name in rates}
     cost = sum(rate * amounts[name] for name, rate in used.items()) / MILLION
     return Charge(cost, Prices(source=source, rates=used))
+
+
+def bands(tariff: Tariff, day: date) -> list[Band]:
+    """Every price of that day, so that a query can do for many attempts what `charge` does."""
+    if tariff.billing != "metered":
+        return [Band(_ANY_PROMPT, _ALL_DAY, {})]
+    listing = price_list.find_listing(tariff.provider, tariff.base_url, tariff.model)
+    midnight = datetime.combine(day, time(), UTC)
+
+    def tiers_at(second: int) -> list[tuple[range, dict[str, Decimal] | None]]:
+        at = midnight + timedelta(seconds=second + _PRICE_STEP_S / 2)
+        edges = [0, *(listing.tier_edges(at) if listing else ()), _ANY_PROMPT.stop]
+        tiers = []
+        for least, beyond in pairwise(edges):
+            prices = _prices(tariff, Tokens(input=least, web_searches=1), at)
+            tiers.append((range(least, beyond), None if prices is None else prices[1]))
+        return tiers
+
+    found = []
+    for tiers, steps in groupby(_ALL_DAY[::_PRICE_STEP_S], tiers_at):
+        starts = list(steps)
+        seconds = range(starts[0], starts[-1] + _PRICE_STEP_S)
+        found += [Band(prompts, seconds, rates) for prompts, rates in tiers]
+    return found
 
 
 def _prices(tariff: Tariff, tokens: Tokens, at: datetime) -> tuple[str, dict[str, Decimal]] | None:

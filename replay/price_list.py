@@ -58,6 +58,11 @@ class Listing:
             rates[RATE_NAMES[key]] = price
         return rates
 
+    def tier_edges(self, at: datetime) -> list[int]:
+        """The smallest prompt of each tier above the first."""
+        prices = vars(self.model.get_prices(at)).values() if self.model else ()
+        return sorted({tier.start + 1 for price in prices for tier in getattr(price, "tiers", ())})
+
 
 def providers() -> "list[Provider]":
     from genai_prices.data_snapshot import get_snapshot  # 150 ms that readers need not pay

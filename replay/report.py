@@ -1,35 +1,41 @@
 """Usage and cost, summed from the `attempts` projection."""
 
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from datetime import datetime
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from sqlalchemy import ColumnElement, Select, func, select
+from sqlalchemy import (
+    ColumnElement,
+    Date,
+    Select,
+    Subquery,
+    and_,
+    cast,
+    exists,
+    func,
+    literal_column,
+    or_,
+    select,
+    union_all,
+)
 from sqlalchemy.exc import DBAPIError
+from sqlalchemy.ext.asyncio import AsyncConnection
 
 from ledger.codec import clean
 from ledger.database import DATABASE_ERRORS, Database, describe
 from ledger.errors import LedgerError
 from ledger.schema import attempts
+from replay.repricing import RECORDED, Pricing, Tariffs, repriced
 
 Key = str | int | None
 
-# Days and months follow the transaction's time zone, which `read_report` sets.
-DIMENSIONS: dict[str, ColumnElement[Any]] = {
-    "task": attempts.c.task,
-    "session": attempts.c.session,
-    "client": attempts.c.client,
-    "provider": attempts.c.provider,
-    "model": attempts.c.model,
-    "key": attempts.c.key,
-    "day": func.to_char(attempts.c.started_at, "YYYY-MM-DD"),
-    "month": func.to_char(attempts.c.started_at, "YYYY-MM"),
-    "kind": attempts.c.kind,
-}
-_CALENDAR = ("day", "month")
+DIMENSIONS = ("task", "session", "client", "provider", "model", "key", "day", "month", "kind")
+_CALENDAR = {"day": "%Y-%m-%d", "month": "%Y-%m"}
+_ROWS_PER_FETCH = 2000
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +45,7 @@ class Query:
     since: datetime | None = None
     until: datetime | None = None  # exclusive
     zone: ZoneInfo = field(default_factory=lambda: ZoneInfo("UTC"))
+    reprice: Tariffs | None = None  # None: the costs on record
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +62,18 @@ class Sums:
     cost_usd: Decimal  # of the attempts that have a price
     failed_cost_usd: Decimal
 
+    @property
+    def tokens(self) -> int:
+        cached = self.cache_read_tokens + self.cache_write_tokens
+        return self.input_tokens + cached + self.output_tokens
+
+    @property
+    def failed_share(self) -> Decimal | None:
+        return self.failed_cost_usd / self.cost_usd if self.cost_usd else None
+
+
+FIGURES = tuple(column.name for column in fields(Sums))
+
 
 @dataclass(frozen=True, slots=True)
 class Row:
@@ -62,7 +81,7 @@ class Row:
     sums: Sums
 
     def as_json(self) -> dict[str, Key]:
-        values = {column.name: getattr(self.sums, column.name) for column in fields(Sums)}
+        values = {name: getattr(self.sums, name) for name in FIGURES}
         return self.group | {
             name: f"{value.normalize():f}" if isinstance(value, Decimal) else value
             for name, value in values.items()
@@ -73,77 +92,171 @@ class Row:
 class Report:
     rows: list[Row]
     total: Sums  # counts an operation once, however many rows it is in
+    quota: list[Row]  # by provider and billing, for the providers that are not metered
 
 
 async def read_report(db: Database, query: Query) -> Report:
-    """Rows come in calendar order, if they have one, and then the dearest first."""
-    try:
-        async with db.engine.connect() as connection:
+    async with open_snapshot(db, query) as snapshot:
+        return Report(await snapshot.rows(query.by), await snapshot.total(), await snapshot.quota())
+
+
+@contextlib.asynccontextmanager
+async def open_snapshot(db: Database, query: Query) -> AsyncIterator["Snapshot"]:
+    settings = {"TimeZone": query.zone.key, "jit": "off", "work_mem": "64MB"}
+    async with contextlib.AsyncExitStack() as stack:
+        with _reading():
+            connection = await stack.enter_async_context(db.engine.connect())
             await connection.execution_options(isolation_level="REPEATABLE READ")
-            await connection.execute(select(func.set_config("TimeZone", query.zone.key, True)))
-            grouped = (await connection.execute(_grouped(query))).all()
-            total = (await connection.execute(_summed(query))).one()
+            await connection.execute(
+                select(*(func.set_config(name, value, True) for name, value in settings.items()))
+            )
+            pricing = RECORDED
+            if query.reprice:
+                used = select(attempts.c.provider, attempts.c.model, RECORDED.billing).distinct()
+                found = await connection.execute(used.where(*_conditions(query)))
+                pricing = repriced(found, query.reprice, datetime.now(UTC).date())
+        yield Snapshot(connection, query, pricing)
+
+
+@contextlib.contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
     except DBAPIError as error:
         raise LedgerError(f"cannot read the ledger: {describe(error.orig or error)}") from error
     except DATABASE_ERRORS as error:
         raise LedgerError(f"cannot read the ledger: {describe(error)}") from error
-    count = len(fields(Sums))
-    rows = [
-        Row(dict(zip(query.by, values[count:], strict=True)), _sums(values[:count]))
-        for values in grouped
-    ]
-    return Report(rows, _sums(total))
 
 
-def conditions(query: Query) -> list[ColumnElement[bool]]:
+class Snapshot:
+    """The attempts that a query selects, as of one instant: all its answers agree."""
+
+    def __init__(self, connection: AsyncConnection, query: Query, pricing: Pricing) -> None:
+        self._connection, self._query, self._pricing = connection, query, pricing
+
+    async def total(self) -> Sums:
+        [row] = await self.rows(())
+        return row.sums
+
+    async def rows(self, by: Sequence[str]) -> list[Row]:
+        """In calendar order, if they have one, and then the dearest first."""
+        return [_row(by, values) for values in await self._all(self._summed(by))]
+
+    async def quota(self) -> list[Row]:
+        by = ("provider", "billing")
+        unmetered = self._summed(by, self._pricing.billing != "metered")
+        return [_row(by, values) for values in await self._all(unmetered)]
+
+    async def row_batches(self, by: Sequence[str]) -> AsyncIterator[list[Row]]:
+        """As `rows`, for more of them than memory should hold."""
+        async for batch in self._batches(self._summed(by)):
+            yield [_row(by, values) for values in batch]
+
+    def attempt_batches(self, columns: Sequence[str]) -> AsyncIterator[Sequence[Any]]:
+        """Single attempts, oldest first."""
+        a = self._selected().c
+        chosen = select(*(a[name] for name in columns))
+        return self._batches(chosen.order_by(a.started_at, a.operation, a.attempt))
+
+    async def _all(self, statement: Select[Any]) -> Sequence[Any]:
+        with _reading():
+            return (await self._connection.execute(statement)).all()
+
+    async def _batches(self, statement: Select[Any]) -> AsyncIterator[Sequence[Any]]:
+        with _reading():
+            result = await self._connection.stream(statement)
+            while batch := await result.fetchmany(_ROWS_PER_FETCH):
+                yield batch
+
+    def _selected(self, *also: ColumnElement[bool]) -> Subquery:
+        """Days and months follow the transaction's time zone."""
+        a, pricing = attempts.c, self._pricing
+        return (
+            select(
+                *(column for column in a if column.name not in ("billing", "cost_usd")),
+                cast(a.started_at, Date).label("day"),
+                cast(func.date_trunc(literal_column("'month'"), a.started_at), Date).label("month"),
+                pricing.billing.label("billing"),
+                pricing.cost_usd.label("cost_usd"),
+            )
+            .select_from(pricing.source)
+            .where(*_conditions(self._query), *also)
+            .subquery()
+        )
+
+    def _summed(self, by: Sequence[str], *also: ColumnElement[bool]) -> Select[Any]:
+        """The keys, then the columns of `Sums`.
+
+        Counting distinct operations would sort every attempt. Instead each attempt counts as one,
+        and the few that follow another of their operation in the same group are taken off again.
+        """
+        a, later, earlier = (self._selected(*also).c for _ in range(3))
+        failed = a.outcome == "failed"
+        figures = [
+            func.count(),
+            func.count(),
+            func.count().filter(failed),
+            func.count().filter(a.usage_source == "estimated"),
+            func.count().filter(a.cost_usd.is_(None)),
+            func.sum(a.input_tokens),
+            func.sum(a.cache_read_tokens),
+            func.sum(a.cache_write_tokens),
+            func.sum(a.output_tokens),
+            func.sum(a.cost_usd),
+            func.sum(a.cost_usd).filter(failed),
+        ]
+        follows = exists().where(
+            earlier.operation == later.operation,
+            earlier.attempt < later.attempt,
+            *(earlier[name].is_not_distinct_from(later[name]) for name in by),
+        )
+        keys, later_keys = [a[name] for name in by], [later[name] for name in by]
+        named = (figure.label(name) for name, figure in zip(FIGURES, figures, strict=True))
+        parts = union_all(
+            select(*keys, *named).group_by(*keys),
+            select(*later_keys, -func.count(), *(literal_column("0") for _ in FIGURES[1:]))
+            .where(later.attempt > 1, follows)
+            .group_by(*later_keys),
+        ).subquery()
+        groups = [parts.c[name] for name in by]
+        sums = {name: func.coalesce(func.sum(parts.c[name]), 0) for name in FIGURES}
+        calendar = [key for key in groups if key.name in _CALENDAR]
+        return (
+            select(*groups, *sums.values())
+            .group_by(*groups)
+            .order_by(*calendar, sums["cost_usd"].desc(), *groups)
+        )
+
+
+def calendar_span(unit: str, text: str, zone: ZoneInfo) -> tuple[datetime, datetime]:
+    """Where the day `2026-01-31`, or the month `2026-01`, starts and the next one does."""
+    first = date.fromisoformat(text if unit == "day" else f"{text}-01")
+    after = first + timedelta(1) if unit == "day" else (first + timedelta(31)).replace(day=1)
+    return datetime.combine(first, time(), zone), datetime.combine(after, time(), zone)
+
+
+def _conditions(query: Query) -> list[ColumnElement[bool]]:
     """An attempt counts once it has ended, at the time when it started."""
+    started = attempts.c.started_at
     found: list[ColumnElement[bool]] = [attempts.c.outcome.is_not(None)]
     for name, values in query.only.items():
-        if values:
+        if values and name in _CALENDAR:
+            spans = (calendar_span(name, str(value), query.zone) for value in values)
+            found.append(or_(*(and_(started >= start, started < end) for start, end in spans)))
+        elif values:
             stored = [clean(value) if isinstance(value, str) else value for value in values]
-            found.append(DIMENSIONS[name].in_(stored))
+            found.append(attempts.c[name].in_(stored))
     if query.since is not None:
-        found.append(attempts.c.started_at >= query.since)
+        found.append(started >= query.since)
     if query.until is not None:
-        found.append(attempts.c.started_at < query.until)
+        found.append(started < query.until)
     return found
 
 
-def _summed(query: Query) -> Select[Any]:
-    """The columns of `Sums`, in its order."""
-    a = attempts.c
-    failed = a.outcome == "failed"
-    amounts = [
-        func.sum(a.input_tokens),
-        func.sum(a.cache_read_tokens),
-        func.sum(a.cache_write_tokens),
-        func.sum(a.output_tokens),
-        func.sum(a.cost_usd),
-        func.sum(a.cost_usd).filter(failed),
-    ]
-    columns: list[ColumnElement[Any]] = [
-        func.count(a.operation.distinct()),
-        func.count(),
-        func.count().filter(failed),
-        func.count().filter(a.usage_source == "estimated"),
-        func.count().filter(a.cost_usd.is_(None)),
-        *(func.coalesce(amount, 0) for amount in amounts),
-    ]
-    return select(*columns).where(*conditions(query))
-
-
-def _grouped(query: Query) -> Select[Any]:
-    keys = [DIMENSIONS[name].label(name) for name in query.by]
-    calendar = [key for key in keys if key.name in _CALENDAR]
-    return (
-        _summed(query)
-        .add_columns(*keys)
-        .group_by(*keys)
-        .having(func.count() > 0)
-        .order_by(*calendar, func.sum(attempts.c.cost_usd).desc().nulls_last(), *keys)
-    )
-
-
-def _sums(values: Sequence[Any]) -> Sums:
-    typed: list[Any] = [*map(int, values[:-2]), *map(Decimal, values[-2:])]
-    return Sums(*typed)
+def _row(by: Sequence[str], values: Sequence[Any]) -> Row:
+    group = {
+        name: key.strftime(_CALENDAR[name]) if name in _CALENDAR else key
+        for name, key in zip(by, values, strict=False)
+    }
+    figures: list[Any] = [*map(int, values[len(by) : -2]), *map(Decimal, values[-2:])]
+    return Row(group, Sums(*figures))

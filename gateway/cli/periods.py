@@ -1,7 +1,7 @@
 """Times and zones as people type them."""
 
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import MAXYEAR, MINYEAR, UTC, datetime, timedelta
 from zoneinfo import ZoneInfo, available_timezones
 
 from ledger.errors import UserError
@@ -18,6 +18,14 @@ def parse_zone(name: str) -> ZoneInfo:
             if known.lower() == name.strip().lower():
                 return ZoneInfo(known)
     raise UserError(f"--tz: {name!r} is not a time zone; use a name such as Europe/Berlin or UTC")
+
+
+def calendar_name(unit: str, moment: datetime) -> str:
+    """The day as `2026-01-31`, or the month as `2026-01`."""
+    if moment.year in (MINYEAR, MAXYEAR):
+        raise UserError(f"--{unit}: the year {moment.year} is out of range")
+    day = moment.date().isoformat()
+    return day if unit == "day" else day.rpartition("-")[0]
 
 
 def parse_moment(option: str, text: str, zone: ZoneInfo) -> datetime:

@@ -1,32 +1,24 @@
 """`tallygate report`: who burned what."""
 
-import json
+import contextlib
+import sys
 from datetime import datetime
-from decimal import Decimal
-from typing import TYPE_CHECKING, Any, get_args
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO, get_args
 
 import click
 
-from gateway.cli.periods import parse_moment, parse_zone
+from gateway.cli.periods import calendar_name, parse_moment, parse_zone
 from gateway.cli.reading import with_database
 from ledger.errors import UserError
 from ledger.events import Kind
 
 if TYPE_CHECKING:
-    from replay.report import Query, Report, Sums
+    from ledger.database import Database
+    from replay.report import Query
+    from replay.repricing import Tariffs
 
-FIGURES = [
-    "Ops",
-    "Attempts",
-    "Failed",
-    "Input",
-    "Cache\nread",
-    "Cache\nwrite",
-    "Output",
-    "Cost\nUSD",
-    "On\nfailed",
-]
-SMALLEST_SHOWN = Decimal("0.0001")
+FORMATS = {".txt": "table", ".json": "json", ".csv": "csv", ".xlsx": "xlsx"}
 
 
 @click.command("report")
@@ -82,9 +74,14 @@ SMALLEST_SHOWN = Decimal("0.0001")
     metavar="ZONE",
     help="The zone of days, months and times.",
 )
+@click.option("--reprice", is_flag=True, help="Apply today's prices. The ledger is not changed.")
 @click.option(
-    "--format", "form", type=click.Choice(["table", "json"]), default="table", show_default=True
+    "--format",
+    "form",
+    type=click.Choice(list(FORMATS.values()), case_sensitive=False),
+    help="Default: as the name given to -o says, or else table.",
 )
+@click.option("-o", "--output", metavar="FILE", help="Write to this file, such as costs.xlsx.")
 def command(
     by: tuple[str, ...],
     day: tuple[datetime, ...],
@@ -92,48 +89,98 @@ def command(
     since: str | None,
     until: str | None,
     tz: str,
-    form: str,
+    reprice: bool,
+    form: str | None,
+    output: str | None,
     **only: Any,
 ) -> None:
-    """Show the tokens and money that attempts used."""
-    from replay.report import Query, read_report
+    """Show the tokens and money that attempts used.
 
+    \b
+    tallygate report --task PROJ-12 --by provider,model
+    tallygate report --month 2026-07 -o costs.xlsx
+    """
+    from replay.exports import replacing
+    from replay.report import Query
+
+    path = None if output in (None, "-") else Path(output).expanduser()
+    form = _format(form, path)
     zone = parse_zone(tz)
-    only["day"] = [f"{moment:%Y-%m-%d}" for moment in day]
-    only["month"] = [f"{moment:%Y-%m}" for moment in month]
+    only["day"] = [calendar_name("day", moment) for moment in day]
+    only["month"] = [calendar_name("month", moment) for moment in month]
     query = Query(
         _grouping(by),
         only,
         None if since is None else parse_moment("--since", since, zone),
         None if until is None else parse_moment("--until", until, zone),
         zone,
+        _todays_tariffs() if reprice else None,
     )
     if query.since and query.until and query.since >= query.until:
         raise UserError("--until is exclusive, so it must be later than --since")
-    report = with_database(lambda db: read_report(db, query))
-    if form == "json":
-        click.echo(json.dumps([row.as_json() for row in report.rows], indent=2))
-    elif report.rows:
-        print_report(query, report)
-    else:
+    with replacing(path) if path else contextlib.nullcontext(sys.stdout.buffer) as out:
+        found = with_database(lambda db: _write(db, query, form, out))
+    if not found and (path or form != "json"):
         click.echo("No attempts match.", err=True)
+    if path:
+        click.echo(f"Wrote {click.format_filename(path)}.", err=True)
 
 
-def print_report(query: "Query", report: "Report") -> None:
-    from gateway.cli.tables import print_table
+async def _write(db: "Database", query: "Query", form: str, out: BinaryIO) -> bool:
+    """Says whether any attempt matched."""
+    from replay.exports import as_text, print_csv, print_json
+    from replay.report import read_report
 
-    rows = [
-        [*("-" if key is None else str(key) for key in row.group.values()), *_figures(row.sums)]
-        for row in report.rows
-    ]
-    print_table(
-        [*(name.capitalize() for name in query.by), *FIGURES],
-        rows,
-        text_columns=len(query.by),
-        footer=["Total", *[""] * (len(query.by) - 1), *_figures(report.total)],
+    if form == "xlsx":
+        return await _write_workbook(db, query, out)
+    with as_text(out) as text:
+        if form != "table":
+            return bool(await (print_csv if form == "csv" else print_json)(db, query, text))
+        from gateway.cli.report_table import print_report
+
+        report = await read_report(db, query)
+        if report.rows:
+            with contextlib.redirect_stdout(sys.stdout if out is sys.stdout.buffer else text):
+                print_report(query, report)
+        return bool(report.rows)
+
+
+async def _write_workbook(db: "Database", query: "Query", out: BinaryIO) -> bool:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from replay.workbook import print_workbook
+
+    console, hidden = Console(stderr=True), not sys.stderr.isatty()
+    with Progress(console=console, transient=True, redirect_stdout=False, disable=hidden) as bar:
+        job = bar.add_task("Writing the workbook", total=None)
+        total = await print_workbook(
+            db, query, out, lambda done, count: bar.update(job, completed=done, total=count)
+        )
+    return bool(total.attempts)
+
+
+def _format(chosen: str | None, path: Path | None) -> str:
+    if path is None:
+        if chosen == "xlsx" and sys.stdout.isatty():
+            raise UserError("a workbook needs a file: add -o costs.xlsx")
+        return chosen or "table"
+    named = FORMATS.get(path.suffix.lower())
+    if chosen and named not in (None, "table", chosen):
+        raise UserError(f"--format {chosen} does not fit a file named {path.name!r}")
+    if form := chosen or named:
+        return form
+    raise UserError(
+        f"-o: {str(path)!r} does not tell the format; end it in one of {', '.join(FORMATS)}, "
+        "or add --format"
     )
-    for note in _notes(query, report.total):
-        click.echo(note)
+
+
+def _todays_tariffs() -> "Tariffs":
+    from gateway.config.home import Home
+    from gateway.config.tariffs import load_tariffs
+
+    return load_tariffs(Home.locate())
 
 
 def _grouping(lists: tuple[str, ...]) -> list[str]:
@@ -144,43 +191,3 @@ def _grouping(lists: tuple[str, ...]) -> list[str]:
         if name not in DIMENSIONS:
             raise UserError(f"--by: cannot group by {name!r}; use any of {', '.join(DIMENSIONS)}")
     return list(dict.fromkeys(names))
-
-
-def _figures(sums: "Sums") -> list[str]:
-    about = "~" if sums.estimated_attempts else ""
-    counts = (sums.operations, sums.attempts, sums.failed_attempts)
-    tokens = (
-        sums.input_tokens,
-        sums.cache_read_tokens,
-        sums.cache_write_tokens,
-        sums.output_tokens,
-    )
-    if sums.unpriced_attempts and not sums.cost_usd:
-        cost = "?"
-    else:
-        cost = (about if sums.cost_usd else "") + _dollars(sums.cost_usd)
-        cost += "+?" if sums.unpriced_attempts else ""
-    return [
-        *(f"{count:,}" for count in counts),
-        *(f"{about}{count:,}" if count else "0" for count in tokens),
-        cost,
-        f"{sums.failed_cost_usd / sums.cost_usd:.0%}" if sums.cost_usd else "-",
-    ]
-
-
-def _dollars(amount: Decimal) -> str:
-    return f"<{SMALLEST_SHOWN}" if 0 < amount < SMALLEST_SHOWN else f"{amount:,.4f}"
-
-
-def _notes(query: "Query", total: "Sums") -> list[str]:
-    notes = []
-    if total.estimated_attempts:
-        notes.append(f"~ usage is estimated for {total.estimated_attempts:,} of the attempts.")
-    if total.unpriced_attempts:
-        notes.append(
-            f"? no price is known for {total.unpriced_attempts:,} of the attempts: "
-            "see [prices] in tallygate.toml."
-        )
-    if {"day", "month"} & set(query.by):
-        notes.append(f"Dates are in {query.zone.key}.")
-    return notes

@@ -24,7 +24,7 @@ def model_at(config: Config, provider: Provider, name: str) -> Model:
     identity = PRICING_SUFFIX.sub("", (entry.same_as or name).rpartition("/")[2].lower())
     if provider.billing == "local" or not settings.cooldown.share_across_providers:
         identity = f"{provider.name}/{identity}"  # no shared identity has a slash
-    rates = _rates(price) if (price := settings.prices.get(reference)) else None
+    rates = rates_from(price) if (price := settings.prices.get(reference)) else None
     return Model(
         provider=provider,
         name=name,
@@ -36,7 +36,7 @@ def model_at(config: Config, provider: Provider, name: str) -> Model:
     )
 
 
-def _rates(price: PriceSettings) -> Rates:
+def rates_from(price: PriceSettings) -> Rates:
     return Rates(
         input=price.input,
         output=price.output,

@@ -1,0 +1,91 @@
+"""A report's rows as CSV or JSON, and files that appear whole or not at all."""
+
+import contextlib
+import csv
+import io
+import json
+import os
+import re
+import secrets
+import shutil
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO, TextIO
+
+from ledger.database import Database
+from ledger.errors import UserError
+from replay.report import FIGURES, Key, Query, open_snapshot
+
+# Spreadsheets skip leading blanks, and East Asian ones read the full-width signs as well.
+_RUNNABLE = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
+
+
+async def write_csv(db: Database, query: Query, path: Path) -> int:
+    """Returns the number of rows, as do the printers."""
+    with replacing(path) as file, as_text(file) as text:
+        return await print_csv(db, query, text)
+
+
+async def print_csv(db: Database, query: Query, out: TextIO) -> int:
+    count, writer = 0, csv.writer(out)
+    async with open_snapshot(db, query) as snapshot:
+        out.write("\ufeff")  # without it, Excel reads UTF-8 as the local code page
+        writer.writerow([*query.by, *FIGURES])
+        async for rows in snapshot.row_batches(query.by):
+            writer.writerows(map(_inert, row.as_json().values()) for row in rows)
+            count += len(rows)
+    return count
+
+
+async def print_json(db: Database, query: Query, out: TextIO) -> int:
+    count = 0
+    async with open_snapshot(db, query) as snapshot:
+        async for rows in snapshot.row_batches(query.by):
+            for row in rows:
+                entry = textwrap.indent(json.dumps(row.as_json(), indent=2), "  ")
+                out.write(f"{',' if count else '['}\n{entry}")
+                count += 1
+    out.write("\n]\n" if count else "[]\n")
+    return count
+
+
+def _inert(value: Key) -> Key:
+    return f"'{value}" if isinstance(value, str) and _RUNNABLE.match(value) else value
+
+
+@contextlib.contextmanager
+def as_text(file: BinaryIO) -> Iterator[TextIO]:
+    """UTF-8 whatever the locale, leaving `file` open."""
+    text = io.TextIOWrapper(file, "utf-8", newline="")
+    try:
+        yield text
+    finally:
+        text.detach()
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` only if the block ends well."""
+    try:
+        if path.exists() and not path.is_file():
+            with path.open("wb") as stream:  # a pipe or a device cannot be replaced
+                yield stream
+            return
+        target = Path(os.path.realpath(path))
+        draft = target.with_name(f".tallygate-{secrets.token_hex(6)}.part")
+        file = draft.open("xb")
+        try:
+            with file:
+                if target.exists():
+                    shutil.copymode(target, draft)
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        missing = isinstance(error, FileNotFoundError) and not path.parent.exists()
+        cause = "its folder does not exist" if missing else error.strerror or error
+        raise UserError(f"cannot write {str(path)!r}: {cause}") from error

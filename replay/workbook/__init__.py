@@ -1,0 +1,64 @@
+"""The cost workbook: one snapshot of the ledger, written in constant memory."""
+
+import asyncio
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import BinaryIO
+
+from ledger.database import Database
+from replay.exports import replacing
+from replay.report import Query, Snapshot, Sums, open_snapshot
+from replay.workbook.cells import EXCEL_ROWS, Book
+from replay.workbook.summary import write_summary
+from replay.workbook.tables import ATTEMPT_COLUMNS, AttemptTable, GroupTable
+
+Progress = Callable[[int, int], None]  # the attempts written, and how many there are
+
+
+async def write_workbook(
+    db: Database, query: Query, path: Path, progress: Progress | None = None
+) -> Sums:
+    """Returns the totals. `query.by` adds a sheet, unless the workbook has that one anyway."""
+    with replacing(path) as file:
+        return await print_workbook(db, query, file, progress)
+
+
+async def print_workbook(
+    db: Database,
+    query: Query,
+    out: BinaryIO,
+    progress: Progress | None = None,
+    sheet_rows: int = EXCEL_ROWS,
+) -> Sums:
+    # Cells are written in threads, so that a gateway which is asked for a workbook keeps serving.
+    with (
+        tempfile.TemporaryDirectory(prefix="tallygate-", ignore_cleanup_errors=True) as scratch,
+        Book(out, scratch, sheet_rows) as book,
+    ):
+        async with open_snapshot(db, query) as snapshot:
+            total = await snapshot.total()
+            providers = await snapshot.rows(["provider", "billing"])
+            days = await snapshot.rows(["day", "provider"])
+            await asyncio.to_thread(write_summary, book, query, total, providers, days)
+            groupings: list[Sequence[str]] = [["task"], ["provider", "model"]]
+            if query.by and list(query.by) not in groupings:
+                groupings.append(query.by)
+            for by in groupings:
+                await _write_groups(book, snapshot, by, total)
+            table, written = AttemptTable(book, query.zone), 0
+            async for batch in snapshot.attempt_batches(ATTEMPT_COLUMNS):
+                await asyncio.to_thread(table.extend, batch)
+                written += len(batch)
+                if progress:
+                    progress(written, total.attempts)
+            table.finish()
+        await asyncio.to_thread(book.save)
+    return total
+
+
+async def _write_groups(book: Book, snapshot: Snapshot, by: Sequence[str], total: Sums) -> None:
+    table = GroupTable(book, by)
+    async for rows in snapshot.row_batches(by):
+        await asyncio.to_thread(table.extend, rows)
+    table.finish_with(total)

@@ -1,0 +1,96 @@
+"""XlsxWriter, set up so that text stays text and figures carry their marks."""
+
+import re
+from typing import Any, BinaryIO, Self
+
+from xlsxwriter import Workbook
+from xlsxwriter.exceptions import FileCreateError
+from xlsxwriter.format import Format
+from xlsxwriter.worksheet import Worksheet
+
+from replay.report import Sums
+
+EXCEL_ROWS = 1_048_576
+NAVY = "#1F3864"
+COUNT = "#,##0"
+DOLLARS = '"$"#,##0.0000'
+SHARE = "0.0%"
+DAY = "yyyy-mm-dd"
+_HEADING = {"bold": True, "font_color": "white", "bg_color": NAVY, "text_wrap": True}
+TOTAL = {"bold": True, "top": 1}
+UNSURE = {"bg_color": "#FFF2CC"}
+_A4 = 9
+_NOT_XML = r"\x00-\x08\x0b-\x1f\ufffe\uffff"
+_TO_ESCAPE = re.compile(rf"[{_NOT_XML}]|_(?=x[0-9A-Fa-f]{{4}}[_{_NOT_XML}])")
+
+
+class Sheet(Worksheet):
+    @staticmethod
+    def _escape_control_characters(data: str) -> str:
+        """The library's own misses look-alikes that overlap, as in `_x0041_x0042_`."""
+        return _TO_ESCAPE.sub(lambda found: f"_x{ord(found[0]):04X}_", data)
+
+
+class Book:
+    """Rows go to disk as they come, so each sheet must be written from top to bottom."""
+
+    def __init__(self, out: BinaryIO, scratch: str, sheet_rows: int) -> None:
+        options = {"constant_memory": True, "tmpdir": scratch, "use_zip64": True}
+        self.workbook = Workbook(out, options)
+        self.sheet_rows = sheet_rows
+        self._styles: dict[tuple[Any, ...], Format] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for sheet in self.workbook.worksheets():
+            sheet.row_data_fh.close()
+
+    def save(self) -> None:
+        try:
+            self.workbook.close()
+        except FileCreateError as error:
+            raise error.args[0] from None
+
+    def add_sheet(self, name: str) -> Worksheet:
+        sheet = self.workbook.add_worksheet(name, Sheet)
+        sheet.set_paper(_A4)
+        sheet.set_margins(0.5, 0.5, 0.6, 0.7)
+        sheet.fit_to_pages(1, 0)
+        sheet.set_footer("&L&A&RPage &P of &N")
+        return sheet
+
+    def style(self, **properties: Any) -> Format:
+        key = tuple(properties.items())
+        if key not in self._styles:
+            self._styles[key] = self.workbook.add_format(properties)
+        return self._styles[key]
+
+    def heading(self, *, left: bool) -> Format:
+        return self.style(**_HEADING, align="left" if left else "right", valign="top")
+
+    def write_figure(
+        self, sheet: Worksheet, row: int, place: int, sums: Sums, name: str, **look: Any
+    ) -> None:
+        """The marks `~` and `+?` are in the number format, so the cell can still be added up."""
+        value, pattern = getattr(sums, name), COUNT
+        about = '"~"' if sums.estimated_attempts and value else ""
+        if name == "cost_usd":
+            pattern = about + DOLLARS
+            if sums.unpriced_attempts:
+                pattern = f'{pattern}"+?"' if value else '"?"'
+                look |= UNSURE
+        elif name == "failed_cost_usd":
+            pattern = DOLLARS
+        elif name == "failed_share":
+            pattern = SHARE
+        elif name.endswith("tokens"):
+            pattern = about + COUNT
+        elif value and name in ("estimated_attempts", "unpriced_attempts"):
+            look |= UNSURE
+        style = self.style(num_format=pattern, **look)
+        if value is None:
+            sheet.write_blank(row, place, None, style)
+        else:
+            sheet.write_number(row, place, float(value), style)
