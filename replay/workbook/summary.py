@@ -83,13 +83,13 @@ def _write_providers(
 ) -> int:
     for place, text in enumerate(["Provider", "Billing", *_PROVIDER_FIGURES.values()]):
         sheet.write_string(row, place, text, book.heading(left=place < 2))
-    lines = [(list(each.group.values()), each.sums, {}) for each in providers]
-    for texts, sums, look in [*lines, (["Total", None], total, TOTAL)]:
+    for line in [*providers, Row({"provider": "Total", "billing": None}, total)]:
         row += 1
-        for place, label in enumerate(texts):
+        look = TOTAL if line.sums is total else {}
+        for place, label in enumerate(line.group.values()):
             sheet.write_string(row, place, str(label or ""), book.style(**look))
         for place, name in enumerate(_PROVIDER_FIGURES, 2):
-            book.write_figure(sheet, row, place, sums, name, **look)
+            book.write_figure(sheet, row, place, line.sums, name, **look)
     return row
 
 
