@@ -164,11 +164,13 @@ async def _summary(connection: Connection, subject: Subject, scope: _Scope) -> S
 async def _recent_names(
     connection: Connection, kind: SubjectKind, failed: bool, count: int
 ) -> list[str]:
-    """Walks back through the operations, since grouping them all takes long in a big ledger."""
+    """Walks back until it has enough, since grouping every row takes long in a big ledger."""
     column = "id::text" if kind == "operation" else kind
+    by_operation = failed or kind == "operation"
+    table, time = ("operations", "opened_at") if by_operation else ("sessions", "last_at")
     query = (
-        f"SELECT {column}, parent_session FROM operations WHERE {column} IS NOT NULL "
-        f"AND {_FAILED if failed else 'true'} ORDER BY opened_at DESC"
+        f"SELECT {column}, parent_session FROM {table} WHERE {column} IS NOT NULL "
+        f"AND {_FAILED if failed else 'true'} ORDER BY {time} DESC"
     )
     seen, names = set[str](), dict[str, None]()
     async with connection.transaction(readonly=True):

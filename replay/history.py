@@ -68,7 +68,7 @@ async def with_descendants(connection: Connection, sessions: list[str]) -> list[
 async def _starting(connection: Connection, kind: SubjectKind, start: str) -> list[str]:
     if kind != "operation":
         rows = await connection.fetch(
-            f"SELECT DISTINCT {kind} FROM operations WHERE starts_with({kind}, $1) "
+            f"SELECT DISTINCT {kind} FROM sessions WHERE starts_with({kind}, $1) "
             f"ORDER BY 1 LIMIT {MATCHES_LISTED + 1}",
             start,
         )
@@ -89,7 +89,7 @@ async def _is_alias(connection: Connection, subject: Subject, found: list[Subjec
     if subject.kind != "task" or Subject("session", subject.name) not in found:
         return False
     return not await connection.fetchval(
-        "SELECT EXISTS (SELECT FROM operations WHERE task = $1 AND session <> $1)", subject.name
+        "SELECT EXISTS (SELECT FROM sessions WHERE task = $1 AND session <> $1)", subject.name
     )
 
 

@@ -60,6 +60,6 @@ def used(attempts: Sequence[Attempt], *, brief: bool = False) -> str:
     billing = {a.billing for a in ended}
     if len(billing) == 1 and billing != {"metered"}:
         return ", ".join([*parts, *billing])
-    usd = sum((a.cost_usd or 0 for a in ended), Decimal(0))
+    usd = sum((a.cost_usd for a in ended if a.cost_usd), Decimal(0))
     unpriced = any(a.cost_usd is None for a in ended)
     return ", ".join([*parts, money(usd, estimated=estimated, unpriced=unpriced)])

@@ -60,7 +60,7 @@ def _heading(page: Page, timeline: Timeline) -> None:
     parts += [f"{number:,} {word}" for word, number in counts.items() if number]
     if len(operations) == summary.operations:
         if retries := sum(map(_is_retry, operations)):
-            parts.append(f"{retries:,} retried by the client")
+            parts.append(f"{retries:,} resent by the client")
         if (waited_ms := sum(o.waited_ms for o in operations)) >= steps.NOTICEABLE_WAIT_MS:
             parts.append(f"{span(waited_ms)} of waiting")
     page.line("  ", ", ".join(parts))
@@ -111,7 +111,7 @@ class Layout:
         page.line("  Sub-agent ", f"{short(thread.agent or thread.session)}: {figures}", "bold")
         page.margin += "  | "
         self.write(thread)
-        page.margin = margin
+        page.close_margin(margin)
         page.gap()
 
     def _briefly(self, operations: list[Operation]) -> None:
@@ -123,7 +123,7 @@ class Layout:
                 continue
             for operation in run:
                 label = f"{page.clock(operation.opened_at)} {short(operation.id)} "
-                who = _answerer(operation) if word == "ok" else "the client's retry, as before"
+                who = _in_a_word(operation)
                 parts = [who, used(operation.attempts, brief=True)]
                 text = f"{word} in {span(operation.duration_ms or 0)}: "
                 page.line(label, text + ", ".join(filter(None, parts)), _style(word))
@@ -148,7 +148,9 @@ def _style(word: str) -> str:
     return "" if word == "ok" else steps.COLOURS[word]
 
 
-def _answerer(operation: Operation) -> str:
+def _in_a_word(operation: Operation) -> str:
+    if _is_retry(operation):
+        return f"{operation.kind or 'failed'} again, on the client's retry"
     return ", ".join(f"{attempt.provider}/{attempt.model}" for attempt in operation.attempts)
 
 
@@ -159,11 +161,12 @@ def _is_retry(operation: Operation) -> bool:
 def _course(operation: Operation) -> Hashable:
     """How an operation went, without its figures."""
     course: list[Hashable] = [operation.requested_model, operation.route, operation.outcome]
+    course.append(operation.resend_of is not None and operation.resend_of.how == "repeat")
     for step in operation.steps:
         match step:
             case Attempt():
                 course += [step.provider, step.model, step.key, step.reasoning, step.probe]
-                course += [step.reasoning_chosen_by, step.stop_reason == "max_tokens"]
+                course += [step.reasoning_chosen_by, step.stop_reason == "length"]
                 course += [step.failure and step.failure.kind, *step.dropped]
             case Skip():
                 course += [step.provider, step.model, step.reason]

@@ -59,6 +59,11 @@ class Page:
         if self._lines and self._lines[-1].plain.strip(" |"):
             self.line("")
 
+    def close_margin(self, outer: str) -> None:
+        if not self._lines[-1].plain.strip(" |"):
+            self._lines.pop()
+        self.margin = outer
+
     def flush(self) -> None:
         if self._width:
             self._console.print(Text("\n").join(self._lines), soft_wrap=True)

@@ -14,11 +14,11 @@ MESSAGE_SHOWN = 200
 INDENT = " " * 9
 NOT_KEPT = "(pruned, or never stored)"
 ROUTING = {
-    "route": "a route",
-    "direct": "named directly",
-    "tier": "which is in the tier {route}",
-    "default_provider": "which goes to the default provider",
-    "default": "which falls to the default route",
+    "route": "the route {model}",
+    "direct": "{model} directly",
+    "tier": "{model}, which goes to the route {route} by its tier",
+    "default_provider": "{model}, which goes to the default provider",
+    "default": "{model}, which falls to the default route",
 }
 RESENDS = {
     "retry": "the client's retry of {}",
@@ -36,8 +36,9 @@ SCOPES = {
     "credit": "this key's paid models at {provider}",
     "key_model": "{provider}/{model} on this key",
     "provider_model": "{provider}/{model}",
-    "model": "{model} at every provider",
+    "model": "the model {model} at every provider",
 }
+STOPS = {"end": "", "tool_use": ", calling tools", "length": ", cut at the output limit"}
 COLOURS = {"ok": "green", "rescued": "yellow", "FAILED": "red", "INTERRUPTED": "red"}
 
 
@@ -59,24 +60,29 @@ def write_operation(page: Page, operation: Operation) -> None:
     page.line(label, headline, f"bold {COLOURS.get(word, '')}")
     if resend := operation.resend_of:
         page.line(INDENT, RESENDS[resend.how].format(short(resend.operation)), "magenta")
-    why = ROUTING.get(operation.model_chosen_by, operation.model_chosen_by)
-    why = why.replace("{route}", operation.route or "")
-    page.line(INDENT, f"asked for {operation.requested_model}, {why}", "dim")
+    routing = ROUTING.get(operation.model_chosen_by, "{model}")
+    asked = routing.format(model=operation.requested_model, route=operation.route)
+    page.line(INDENT, f"asked for {asked}", "dim")
+    announced_ms = 0.0
     for step in operation.steps:
         match step:
             case Attempt():
+                if abs(step.waited_ms - announced_ms) >= NOTICEABLE_WAIT_MS:
+                    page.line("   wait  ", span(step.waited_ms), "dim")
+                announced_ms = 0
                 _attempt(page, operation, step)
             case Skip():
                 text = f"{step.provider}/{step.model}: {step.reason} ({step.detail})"
                 page.line("   skip  ", text, "yellow")
             case Decision():
+                announced_ms += step.delay_s * 1000
                 page.line("     ->  ", _decision(step), "cyan")
             case Cooldown():
                 page.line(INDENT, _cooldown(step), "dim")
     # After a decision to give up, the message only tells the steps again.
     gave_up = any(isinstance(s, Decision) and s.action == "fail" for s in operation.steps)
     if operation.message and (page.full or not gave_up):
-        page.passage("    said", operation.message, "red")
+        page.passage("  ending", operation.message, "red")
 
 
 def write_conversation(page: Page, operation: Operation, news: "list[Said] | None") -> None:
@@ -101,8 +107,6 @@ def write_conversation(page: Page, operation: Operation, news: "list[Said] | Non
 
 
 def _attempt(page: Page, operation: Operation, attempt: Attempt) -> None:
-    if attempt.waited_ms >= NOTICEABLE_WAIT_MS:
-        page.line("   wait  ", span(attempt.waited_ms), "dim")
     who = [f"{attempt.provider}/{attempt.model}"]
     who += [f"key {attempt.key}"] if attempt.key else []
     who.append(_reasoning(attempt))
@@ -110,8 +114,10 @@ def _attempt(page: Page, operation: Operation, attempt: Attempt) -> None:
     page.line(f"{f'#{attempt.attempt}':>7}  ", ", ".join(who))
     for before in operation.attempts:
         if before.attempt == attempt.continues:
-            source = f"#{before.attempt}, {before.provider}/{before.model}"
-            page.line(INDENT, f"takes over the answer from {source}", "magenta")
+            text = f"takes over the answer from #{before.attempt}, {before.provider}/{before.model}"
+            if (before.provider, before.model) == (attempt.provider, attempt.model):
+                text = f"resumes its own answer from #{before.attempt}"
+            page.line(INDENT, text, "magenta")
     for label, names in (("corrected", attempt.corrections), ("dropped", attempt.dropped)):
         if names:
             page.line(INDENT, f"{label}: {', '.join(names)}", "dim")
@@ -121,8 +127,8 @@ def _attempt(page: Page, operation: Operation, attempt: Attempt) -> None:
 
 
 def _reasoning(attempt: Attempt) -> str:
-    if attempt.reasoning == "client":
-        return "reasoning left to the model"
+    if attempt.reasoning == "default":
+        return "default reasoning"
     return f"reasoning {attempt.reasoning} (set by the {attempt.reasoning_chosen_by})"
 
 
@@ -134,7 +140,8 @@ def _ending(attempt: Attempt, full: bool) -> str:
     if attempt.outcome == "succeeded":
         first = attempt.first_token_ms
         text = f"answered in {took}" + ("" if first is None else f", first token at {span(first)}")
-        return text + (f", stop: {attempt.stop_reason}" if attempt.stop_reason else "")
+        stop = attempt.stop_reason or "end"
+        return text + STOPS.get(stop, f", stopped by {stop}")
     after = f"after {took}" + (f" and {written}" if attempt.characters else "")
     if not (failure := attempt.failure):
         return f"{attempt.outcome} {after}"
