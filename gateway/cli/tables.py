@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Sequence
+from itertools import chain, zip_longest
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-_UNLIMITED = 1_000_000
+_MOST_ROWS_TO_WRAP = 300  # rich takes about a millisecond a row
 _NARROWEST_TEXT = 6
 # Control characters, line separators, lone surrogates, and marks that reorder a line.
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -26,6 +28,12 @@ def print_table(
     footer: Sequence[str] | None = None,
 ) -> None:
     """The first `text_columns` may wrap on a terminal. The rest are figures, and never do."""
+    console = Console()
+    if not console.is_terminal or len(rows) > _MOST_ROWS_TO_WRAP:
+        rule = "-" if console.options.ascii_only else "─"
+        console.file.write(_unwrapped(headings, rows, text_columns, footer, rule))
+        console.file.flush()
+        return
     table = Table(box=box.SIMPLE, show_edge=False, padding=0, show_footer=footer is not None)
     for place, heading in enumerate(headings):
         is_text = place < text_columns
@@ -38,15 +46,36 @@ def print_table(
         )
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
-    console = Console()
-    if console.is_terminal:
-        # On too narrow a terminal, long lines are better than figures that are cut.
-        cells = [headings, *rows, footer or headings]
-        figures = sum(
-            1 + max(len(line) for row in cells for line in row[place].split("\n"))
-            for place in range(text_columns, len(headings))
-        )
-        console.width = max(console.width, figures + text_columns * (_NARROWEST_TEXT + 1))
-    else:
-        console.width = _UNLIMITED
+    # On too narrow a terminal, long lines are better than figures that are cut.
+    cells = [headings, *rows, footer or headings]
+    figures = sum(
+        1 + max(len(line) for row in cells for line in row[place].split("\n"))
+        for place in range(text_columns, len(headings))
+    )
+    console.width = max(console.width, figures + text_columns * (_NARROWEST_TEXT + 1))
     console.print(table)
+
+
+def _unwrapped(
+    headings: Sequence[str],
+    rows: Sequence[Sequence[str]],
+    text_columns: int,
+    footer: Sequence[str] | None,
+    rule: str,
+) -> str:
+    upwards = zip_longest(*(heading.split("\n")[::-1] for heading in headings), fillvalue="")
+    parts: list[list[Sequence[str]]] = [list(upwards)[::-1]]
+    for part in [rows] if footer is None else [rows, [footer]]:
+        parts.append([[printable(cell) for cell in row] for row in part])
+    widths = [max(map(cell_len, column)) for column in zip_longest(*chain(*parts), fillvalue="")]
+
+    def line(row: Sequence[str]) -> str:
+        cells = []
+        for place, cell in enumerate(row):
+            gap = " " * (widths[place] - cell_len(cell))
+            cells.append(cell + gap if place < text_columns else gap + cell)
+        return " ".join(cells).rstrip() + "\n"
+
+    return (rule * (sum(widths) + len(widths) - 1) + "\n").join(
+        "".join(map(line, part)) for part in parts
+    )

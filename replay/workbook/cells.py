@@ -14,6 +14,7 @@ EXCEL_ROWS = 1_048_576
 NAVY = "#1F3864"
 COUNT = "#,##0"
 DOLLARS = '"$"#,##0.0000'
+CENTS = '"$"#,##0.00'
 SHARE = "0.0%"
 DAY = "yyyy-mm-dd"
 _HEADING = {"bold": True, "font_color": "white", "bg_color": NAVY, "text_wrap": True}
@@ -67,22 +68,32 @@ class Book:
             self._styles[key] = self.workbook.add_format(properties)
         return self._styles[key]
 
-    def heading(self, *, left: bool) -> Format:
-        return self.style(**_HEADING, align="left" if left else "right", valign="top")
+    def heading(self, *, left: bool, filtered: bool = True) -> Format:
+        indent = 2 if filtered and not left else 0  # clear of the filter's button
+        align = "left" if left else "right"
+        return self.style(**_HEADING, align=align, indent=indent, valign="vcenter")
 
     def write_figure(
-        self, sheet: Worksheet, row: int, place: int, sums: Sums, name: str, **look: Any
+        self,
+        sheet: Worksheet,
+        row: int,
+        place: int,
+        sums: Sums,
+        name: str,
+        cents: bool = False,
+        **look: Any,
     ) -> None:
-        """The marks `~` and `+?` are in the number format, so the cell can still be added up."""
+        """The marks `≈` and `+?` are in the number format, so the cell can still be added up."""
         value, pattern = getattr(sums, name), COUNT
-        about = '"~"' if sums.estimated_attempts and value else ""
+        dollars = CENTS if cents else DOLLARS
+        about = '"≈"' if sums.estimated_attempts and value else ""  # a small ~ reads as a minus
         if name == "cost_usd":
-            pattern = about + DOLLARS
+            pattern = about + dollars
             if sums.unpriced_attempts:
                 pattern = f'{pattern}"+?"' if value else '"?"'
                 look |= UNSURE
         elif name == "failed_cost_usd":
-            pattern = DOLLARS
+            pattern = dollars
         elif name == "failed_share":
             pattern = SHARE
         elif name.endswith("tokens"):

@@ -10,7 +10,8 @@ from replay.workbook.cells import NAVY, TOTAL, Book
 from replay.workbook.daily import daily_chart, daily_costs, write_days
 
 _WIDTHS_PX = [170, 120, 110, 80, 80, 80, 130]
-_CHART_ROWS = 17
+_CENTS_FROM = 10  # below this total, sums show four decimals
+_CHART_ROWS = 19
 _ROW_PX = 20
 _CHARACTER_PX = 6
 _LONGEST_FACT = 600
@@ -53,7 +54,7 @@ def write_summary(
         row += 1
         look: dict[str, Any] = {"bold": True} if name == "cost_usd" else {}
         sheet.write_string(row, 0, label, book.style(**look))
-        book.write_figure(sheet, row, 1, total, name, **look)
+        book.write_figure(sheet, row, 1, total, name, total.cost_usd >= _CENTS_FROM, **look)
     row += 2
     write_days(book, costs, dates)
     if total.cost_usd:
@@ -82,14 +83,16 @@ def _write_providers(
     book: Book, sheet: Worksheet, row: int, providers: list[Row], total: Sums
 ) -> int:
     for place, text in enumerate(["Provider", "Billing", *_PROVIDER_FIGURES.values()]):
-        sheet.write_string(row, place, text, book.heading(left=place < 2))
+        sheet.write_string(row, place, text, book.heading(left=place < 2, filtered=False))
     for line in [*providers, Row({"provider": "Total", "billing": None}, total)]:
         row += 1
         look = TOTAL if line.sums is total else {}
         for place, label in enumerate(line.group.values()):
             sheet.write_string(row, place, str(label or ""), book.style(**look))
         for place, name in enumerate(_PROVIDER_FIGURES, 2):
-            book.write_figure(sheet, row, place, line.sums, name, **look)
+            book.write_figure(
+                sheet, row, place, line.sums, name, total.cost_usd >= _CENTS_FROM, **look
+            )
     return row
 
 
@@ -132,7 +135,7 @@ def _notes(total: Sums, providers: list[Row]) -> list[str]:
     notes = []
     if total.estimated_attempts:
         notes.append(
-            f"~ Includes estimates: for {total.estimated_attempts:,} of the attempts, "
+            f"≈ Includes estimates: for {total.estimated_attempts:,} of the attempts, "
             "the provider did not report all of its usage."
         )
     if total.unpriced_attempts:

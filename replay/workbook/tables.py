@@ -28,10 +28,15 @@ _COLUMNS: dict[str, tuple[str, int, str | None]] = {
     "day": ("Day", 12, DAY),
     "month": ("Month", 11, "yyyy-mm"),
     "task": ("Task", 36, None),
+    "session": ("Session", 20, None),
+    "operation": ("Operation", 20, None),
+    "client": ("Client", 16, None),
     "provider": ("Provider", 18, None),
     "model": ("Model", 32, None),
     "key": ("Key", 7, "0"),
     "billing": ("Billing", 13, None),
+    "attempt": ("Attempt", 11, "0"),
+    "purpose": ("Purpose", 14, None),
     "outcome": ("Outcome", 12, None),
     "kind": ("Failure", 24, None),
     "usage_source": ("Usage", 11, None),
@@ -41,11 +46,6 @@ _COLUMNS: dict[str, tuple[str, int, str | None]] = {
     "cache_write_tokens": ("Cache write tokens", 12, COUNT),
     "output_tokens": ("Output tokens", 12, COUNT),
     "web_searches": ("Web searches", 11, COUNT),
-    "attempt": ("Attempt", 11, "0"),
-    "purpose": ("Purpose", 14, None),
-    "client": ("Client", 16, None),
-    "session": ("Session", 38, None),
-    "operation": ("Operation", 38, None),
 }
 ATTEMPT_COLUMNS = [name for name in _COLUMNS if name != "month"]
 _LONGEST_NAME = 26  # Excel allows 31 characters, and a further sheet adds its number
@@ -72,7 +72,7 @@ class _Table:
         sheet.set_row(0, 32)
         sheet.ignore_errors({"number_stored_as_text": "A:Z"})
         for place, (heading, width, left) in enumerate(self._columns):
-            sheet.set_column(place, place, width)
+            sheet.set_column(place, place, width if left else width + 2)
             sheet.write_string(0, place, heading, self._book.heading(left=left))
 
     def _next_row(self, spare: int = 0) -> int:
