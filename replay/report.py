@@ -97,7 +97,8 @@ class Report:
 
 async def read_report(db: Database, query: Query) -> Report:
     async with open_snapshot(db, query) as snapshot:
-        return Report(await snapshot.rows(query.by), await snapshot.total(), await snapshot.quota())
+        rows = await snapshot.rows(query.by)
+        return Report(rows, await snapshot.total(rows), await snapshot.quota())
 
 
 @contextlib.asynccontextmanager
@@ -134,9 +135,11 @@ class Snapshot:
     def __init__(self, connection: AsyncConnection, query: Query, pricing: Pricing) -> None:
         self._connection, self._query, self._pricing = connection, query, pricing
 
-    async def total(self) -> Sums:
-        [row] = await self.rows(())
-        return row.sums
+    async def total(self, rows: list[Row]) -> Sums:
+        """From the rows of any grouping, which saves reading every attempt again."""
+        [(repeats,)] = await self._all(self._repeats(()))
+        sums = {name: sum(getattr(row.sums, name) for row in rows) for name in FIGURES}
+        return _row((), [sums["attempts"] + repeats, *list(sums.values())[1:]]).sums
 
     async def rows(self, by: Sequence[str]) -> list[Row]:
         """In calendar order, if they have one, and then the dearest first."""
@@ -190,7 +193,7 @@ class Snapshot:
         Counting distinct operations would sort every attempt. Instead each attempt counts as one,
         and the few that follow another of their operation in the same group are taken off again.
         """
-        a, later, earlier = (self._selected(*also).c for _ in range(3))
+        a = self._selected(*also).c
         failed = a.outcome == "failed"
         figures = [
             func.count(),
@@ -205,18 +208,11 @@ class Snapshot:
             func.sum(a.cost_usd),
             func.sum(a.cost_usd).filter(failed),
         ]
-        follows = exists().where(
-            earlier.operation == later.operation,
-            earlier.attempt < later.attempt,
-            *(earlier[name].is_not_distinct_from(later[name]) for name in by),
-        )
-        keys, later_keys = [a[name] for name in by], [later[name] for name in by]
+        keys = [a[name] for name in by]
         named = (figure.label(name) for name, figure in zip(FIGURES, figures, strict=True))
         parts = union_all(
             select(*keys, *named).group_by(*keys),
-            select(*later_keys, -func.count(), *(literal_column("0") for _ in FIGURES[1:]))
-            .where(later.attempt > 1, follows)
-            .group_by(*later_keys),
+            self._repeats(by, *also).add_columns(*(literal_column("0") for _ in FIGURES[1:])),
         ).subquery()
         groups = [parts.c[name] for name in by]
         sums = {name: func.coalesce(func.sum(parts.c[name]), 0) for name in FIGURES}
@@ -226,6 +222,17 @@ class Snapshot:
             .group_by(*groups)
             .order_by(*calendar, sums["cost_usd"].desc(), *groups)
         )
+
+    def _repeats(self, by: Sequence[str], *also: ColumnElement[bool]) -> Select[Any]:
+        """The keys, then what to add to a group's attempts to get its operations."""
+        later, earlier = self._selected(*also).c, self._selected(*also).c
+        follows = exists().where(
+            earlier.operation == later.operation,
+            earlier.attempt < later.attempt,
+            *(earlier[name].is_not_distinct_from(later[name]) for name in by),
+        )
+        keys = [later[name] for name in by]
+        return select(*keys, -func.count()).where(later.attempt > 1, follows).group_by(*keys)
 
 
 def calendar_span(unit: str, text: str, zone: ZoneInfo) -> tuple[datetime, datetime]:

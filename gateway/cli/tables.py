@@ -64,7 +64,7 @@ def _unwrapped(
     rule: str,
 ) -> str:
     upwards = zip_longest(*(heading.split("\n")[::-1] for heading in headings), fillvalue="")
-    parts: list[list[Sequence[str]]] = [list(upwards)[::-1]]
+    parts: list[Sequence[Sequence[str]]] = [list(upwards)[::-1]]
     for part in [rows] if footer is None else [rows, [footer]]:
         parts.append([[printable(cell) for cell in row] for row in part])
     widths = [max(map(cell_len, column)) for column in zip_longest(*chain(*parts), fillvalue="")]

@@ -37,8 +37,8 @@ async def print_workbook(
         Book(out, scratch, sheet_rows) as book,
     ):
         async with open_snapshot(db, query) as snapshot:
-            total = await snapshot.total()
             providers = await snapshot.rows(["provider", "billing"])
+            total = await snapshot.total(providers)
             days = await snapshot.rows(["day", "provider"])
             await asyncio.to_thread(write_summary, book, query, total, providers, days)
             groupings: list[Sequence[str]] = [["task"], ["provider", "model"]]

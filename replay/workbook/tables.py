@@ -28,8 +28,6 @@ _COLUMNS: dict[str, tuple[str, int, str | None]] = {
     "day": ("Day", 12, DAY),
     "month": ("Month", 11, "yyyy-mm"),
     "task": ("Task", 36, None),
-    "session": ("Session", 20, None),
-    "operation": ("Operation", 20, None),
     "client": ("Client", 16, None),
     "provider": ("Provider", 18, None),
     "model": ("Model", 32, None),
@@ -46,8 +44,11 @@ _COLUMNS: dict[str, tuple[str, int, str | None]] = {
     "cache_write_tokens": ("Cache write tokens", 12, COUNT),
     "output_tokens": ("Output tokens", 12, COUNT),
     "web_searches": ("Web searches", 11, COUNT),
+    "session": ("Session", 40, None),
+    "operation": ("Operation", 40, None),
 }
 ATTEMPT_COLUMNS = [name for name in _COLUMNS if name != "month"]
+_BEFORE_TEXT = ("started_at", "day", "key", "attempt", "web_searches")  # set left, to leave a gap
 _LONGEST_NAME = 26  # Excel allows 31 characters, and a further sheet adds its number
 
 
@@ -128,7 +129,7 @@ class AttemptTable(_Table):
         columns, self._styles = [], []
         for name in ATTEMPT_COLUMNS:
             heading, width, pattern = _COLUMNS[name]
-            left = pattern is None or name in ("started_at", "day", "key", "attempt")
+            left = pattern is None or name in _BEFORE_TEXT
             columns.append((heading, width, left))
             self._styles.append(
                 book.style(num_format=pattern, align="left" if left else "right")

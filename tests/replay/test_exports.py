@@ -122,7 +122,8 @@ async def test_an_operation_counts_once_in_each_group_that_it_is_in(db, month):
 async def test_a_snapshot_does_not_see_what_ends_meanwhile(db, month):
     async with open_snapshot(db, Query()) as snapshot:
         await record(db, "late", attempt())
-        assert (await snapshot.total()).cost_usd == Decimal("0.4")
+        [row] = await snapshot.rows([])
+        assert row.sums.cost_usd == Decimal("0.4")
 
 
 async def test_a_full_sheet_runs_on_to_the_next(db, month):
