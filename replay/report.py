@@ -103,7 +103,7 @@ async def read_report(db: Database, query: Query) -> Report:
 
 @contextlib.asynccontextmanager
 async def open_snapshot(db: Database, query: Query) -> AsyncIterator["Snapshot"]:
-    settings = {"TimeZone": query.zone.key, "jit": "off", "work_mem": "64MB"}
+    settings = {"TimeZone": query.zone.key, "jit": "off", "work_mem": "16MB"}
     async with contextlib.AsyncExitStack() as stack:
         with _reading():
             connection = await stack.enter_async_context(db.engine.connect())
