@@ -86,7 +86,7 @@ def unpack(digest: bytes, frame: bytes | None) -> bytes:
     """A chunk or a small body, checked against its digest."""
     try:
         data = _tools.decompress(frame or b"")
-    except zstandard.ZstdError as error:
+    except (zstandard.ZstdError, MemoryError) as error:  # A damaged header can claim any size.
         raise _damaged(digest) from error
     if digest_of(data) != digest:
         raise _damaged(digest)

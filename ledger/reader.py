@@ -25,6 +25,30 @@ _THREADED_FROM_CHUNKS = 200
 class StoredEvent:
     position: int
     event: Event
+    pruned: bool = False  # it had content, which is gone; known only if content was asked for
+
+
+@dataclass(frozen=True, slots=True)
+class Filter:
+    task: str | None = None
+    session: str | None = None
+    operation: str | None = None
+
+    def condition(self, values: list[object]) -> str:
+        """SQL that chooses events. Its parameters are added to `values`."""
+        conditions = ["true"]
+        for column, value in (("task", self.task), ("session", self.session)):
+            if value is not None:
+                values.append(clean(value))
+                streams = f"SELECT id FROM operations WHERE {column} = ${len(values)}"
+                conditions.append(f"stream = ANY (ARRAY({streams}))")
+        if self.operation is not None:
+            try:
+                values.append(uuid.UUID(self.operation))
+            except ValueError:
+                raise UserError(f"{self.operation!r} is not an operation's id") from None
+            conditions.append(f"stream = ${len(values)}")
+        return " AND ".join(conditions)
 
 
 def event_from(row: asyncpg.Record, content: bytes | None = None) -> Event:
@@ -42,28 +66,18 @@ async def read_events(
     content: bool = True,
 ) -> AsyncGenerator[StoredEvent, None]:
     """The events that match every filter given, oldest first, all as of one moment."""
-    conditions, values = ["true"], list[object]()
-    for column, value in (("task", task), ("session", session)):
-        if value is not None:
-            values.append(clean(value))
-            conditions.append(
-                f"stream = ANY (ARRAY(SELECT id FROM operations WHERE {column} = ${len(values)}))"
-            )
-    if operation is not None:
-        try:
-            values.append(uuid.UUID(operation))
-        except ValueError:
-            raise UserError(f"{operation!r} is not an operation's id") from None
-        conditions.append(f"stream = ${len(values)}")
+    values: list[object] = []
+    condition = Filter(task, session, operation).condition(values)
     async with db.connection() as connection:
         await connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
-        async for stored in _select(connection, " AND ".join(conditions), values, content):
+        async for stored in select_events(connection, condition, values, content):
             yield stored
 
 
-async def _select(
+async def select_events(
     connection: Connection, condition: str, values: list[object], content: bool
 ) -> AsyncGenerator[StoredEvent, None]:
+    """Needs a repeatable-read transaction, in which no content can be pruned half-way."""
     columns, source = COLUMNS, "events"
     if content:
         columns += ", content_digest, body, manifest"
@@ -76,7 +90,8 @@ async def _select(
     while rows := await connection.fetch(f"FETCH {_ROWS_PER_FETCH} FROM found"):
         for row in rows:
             body = await _content(connection, row) if content else None
-            yield StoredEvent(row["position"], event_from(row, body))
+            pruned = content and body is None and row["content_digest"] is not None
+            yield StoredEvent(row["position"], event_from(row, body), pruned)
 
 
 async def _content(connection: Connection, row: asyncpg.Record) -> bytes | None:
@@ -119,4 +134,4 @@ def as_json(stored: StoredEvent) -> dict[str, Any]:
         "task": event.task,
         "session": event.session,
         "data": data,
-    }
+    } | ({"pruned": True} if stored.pruned else {})

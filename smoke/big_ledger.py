@@ -60,8 +60,9 @@ class Story:
         delta = {"choices": [{"index": 0, "delta": {"content": SAID}, "finish_reason": "stop"}]}
         self.reply = self.packer.pack(b"data: %b\n\ndata: [DONE]\n\n" % orjson.dumps(delta))
 
-    def id(self):
-        return uuid.UUID(int=self.chance.getrandbits(128), version=4)
+    def stream(self):
+        """Starts with the time, as a gateway's ids do."""
+        return uuid.UUID(int=int(self.now.timestamp()) << 96 | self.chance.getrandbits(96))
 
     def next_session(self):
         place = self.chance.randrange(SESSIONS_AT_ONCE)
@@ -75,7 +76,7 @@ class Story:
         self.tasks += not same_task
         return {
             "task": before["task"] if same_task else f"PROJ-{self.tasks}",
-            "session": str(self.id()),
+            "session": str(uuid.UUID(int=self.chance.getrandbits(128), version=4)),
             "parent": before["session"] if same_task and self.chance.random() < 0.2 else None,
             "client": self.chance.choice(CLIENTS),
             "chain": self.chance.sample(MODELS, 3),
@@ -155,10 +156,11 @@ def rows(story, days):
     span, attempts = timedelta(days=days), story.left
     end = datetime.now(UTC) - timedelta(minutes=1)
     config = json.dumps({"digest": CONFIG, "config": {}})
-    yield (1, end - span, story.id(), 1, 1, "config_loaded", None, None, None, config), NOTHING
+    story.now = end - span
+    yield (1, story.now, story.stream(), 1, 1, "config_loaded", None, None, None, config), NOTHING
     while story.left:
         story.now = end - span * (story.left / attempts)
-        session, stream = story.next_session(), story.id()
+        session, stream = story.next_session(), story.stream()
         names = session["task"], session["session"]
         for sequence, (type, document, packed) in enumerate(story.operation(session), 1):
             at, data = story.now + timedelta(seconds=sequence), orjson.dumps(document).decode()
@@ -189,10 +191,8 @@ async def fill(db, attempts, days=90):
                 "AND indexdef NOT LIKE 'CREATE UNIQUE%'"
             )
             await sql.execute(f"DROP INDEX {', '.join(name for name, _ in indexes)}")
-            await sql.execute("ALTER TABLE events DROP CONSTRAINT events_pkey")
             last = await _copy_events(sql, Story(attempts), days)
             print(f"{last:,} events stored", file=sys.stderr)
-            await sql.execute("ALTER TABLE events ADD PRIMARY KEY (stream, sequence)")
         for after in range(0, last, EVENTS_PER_BATCH):
             await sql.execute(
                 "SELECT project_events(ARRAY(SELECT e FROM events e "

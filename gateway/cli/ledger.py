@@ -1,42 +1,195 @@
-"""`tallygate ledger`: the record itself."""
+"""`tallygate ledger`: the record itself, and its upkeep."""
 
+import contextlib
 import json
-from contextlib import aclosing
+import signal
+import sys
+import time
+from collections.abc import Iterator
+from dataclasses import asdict
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 import click
 
 from gateway.cli.reading import with_database
+from ledger.errors import UserError
 
 if TYPE_CHECKING:
     from ledger.database import Database
+    from ledger.upkeep import Progress
+
+LOGGED_EVERY_S = 5
+
+text_or_json = click.option(
+    "--format", "form", type=click.Choice(["text", "json"]), default="text", show_default=True
+)
 
 
 @click.group("ledger")
-def command() -> None:
-    """Read the record of every operation."""
+@click.pass_context
+def command(context: click.Context) -> None:
+    """Read, check and prune the record of every operation."""
+    # So that a command that is told to stop still leaves the embedded Postgres properly.
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    context.call_on_close(lambda: signal.signal(signal.SIGTERM, before))
 
 
 @command.command()
 @click.option("--task", help="Only this task's events.")
 @click.option("--session", help="Only this session's events.")
 @click.option("--operation", metavar="ID", help="Only this operation's events.")
+@click.option("--follow", "-f", is_flag=True, help="Go on printing events as they are stored.")
+@click.option(
+    "--new", is_flag=True, help="Follow, and leave out the events that are stored already."
+)
 @click.option(
     "--format", "form", type=click.Choice(["jsonl", "json"]), default="jsonl", show_default=True
 )
-def events(task: str | None, session: str | None, operation: str | None, form: str) -> None:
+def events(follow: bool, new: bool, form: str, **filters: str | None) -> None:
     """Print events, oldest first, with prompts and answers in place."""
-    from ledger.reader import as_json, read_events
+    from ledger.follow import follow_events
+    from ledger.reader import Filter, as_json, read_events
+
+    follow, only = follow or new, Filter(**filters)
+    if follow and form == "json":
+        raise UserError("a JSON array has to end, so use --format jsonl to follow")
 
     async def print_events(db: "Database") -> None:
         before = "["
-        found = read_events(db, task=task, session=session, operation=operation)
-        async with aclosing(found):
+        if follow:
+            found = follow_events(db, only, history=not new, on_outage=_tell_outage)
+        else:
+            found = read_events(db, **asdict(only))
+        async with contextlib.aclosing(found):
             async for stored in found:
                 line = json.dumps(as_json(stored))  # ASCII, so nothing in it can drive a terminal
-                click.echo(before + line if form == "json" else line)
+                print(before + line if form == "json" else line, flush=follow)
                 before = ","
         if form == "json":
-            click.echo("[]" if before == "[" else "]")
+            print("[]" if before == "[" else "]")
+        sys.stdout.flush()
 
-    with_database(print_events)
+    with contextlib.suppress(*[KeyboardInterrupt] if follow else []):
+        with_database(print_events)
+
+
+def _tell_outage(cause: str) -> None:
+    click.echo(f"Waiting for the database: {cause}", err=True)
+
+
+@command.command()
+@text_or_json
+def verify(form: str) -> None:
+    """Check event order, content hashes and bills. Exits with 1 if anything is wrong."""
+    from gateway.cli.tables import printable
+    from ledger.verify import verify
+
+    with _progress() as progress:
+        found = with_database(lambda db: verify(db, progress))
+    if form == "json":
+        click.echo(json.dumps({"ok": not found.faults} | asdict(found)))
+    else:
+        for fault in found.faults:
+            click.echo(printable(fault.message))
+        if unlisted := found.fault_count - len(found.faults):
+            click.echo(f"... and {unlisted:,} more")
+        verdict = _counted(found.fault_count, "fault") if found.faults else "no faults"
+        click.echo(f"Checked {_counted(found.events, 'event')}: {verdict}.")
+        if {fault.check for fault in found.faults} == {"projection"}:
+            click.echo("`tallygate ledger rebuild` makes these match the events again.", err=True)
+    if found.faults:
+        sys.exit(1)
+
+
+@command.command()
+@text_or_json
+def rebuild(form: str) -> None:
+    """Make bills and the other projections match the events again."""
+    from ledger.rebuild import rebuild
+
+    with _progress() as progress:
+        repaired = with_database(lambda db: rebuild(db, progress))
+    if form == "json":
+        click.echo(json.dumps({"repaired": repaired}))
+    elif changed := [f"{_counted(n, 'row')} of {table}" for table, n in repaired.items() if n]:
+        click.echo(f"Repaired {', '.join(changed)}.")
+    else:
+        click.echo("The projections match the events: nothing had to change.")
+    if repaired["spend"] or repaired["cooldowns"]:
+        click.echo("Restart any running gateway, to reload its budgets and cooldowns.", err=True)
+
+
+@command.command()
+@click.option(
+    "--older-than",
+    "--before",
+    "age",
+    metavar="AGE",
+    help="30d, 12h, a number of days, or a date in UTC.  [default: retain_days]",
+)
+@click.option("--task", help="Only this task's content; without an age, all of it.")
+@click.option("--session", help="Only this session's content; without an age, all of it.")
+@click.option("--dry-run", is_flag=True, help="Count what would go, and remove nothing.")
+@text_or_json
+def prune(age: str | None, task: str | None, session: str | None, dry_run: bool, form: str) -> None:
+    """Remove old prompts and answers for good. Events and bills stay."""
+    from ledger.prune import Selection, count_prunable, prune
+
+    selection = Selection(_cutoff(age, named=(task, session) != (None, None)), task, session)
+    with _progress() as progress:
+        if dry_run:
+            result = {"events": with_database(lambda db: count_prunable(db, selection, progress))}
+        else:
+            result = asdict(with_database(lambda db: prune(db, selection, progress)))
+    before = selection.before.isoformat(timespec="seconds").replace("+00:00", "Z")
+    what = f"the content of {_counted(result['events'], 'event')} from before {before}"
+    if form == "json":
+        click.echo(json.dumps({"before": before, "dry_run": dry_run} | result))
+    elif dry_run:
+        click.echo(f"Would prune {what}.")
+    else:
+        click.echo(f"Pruned {what}, which freed {result['bytes'] / 1e6:,.1f} MB.")
+
+
+def _cutoff(age: str | None, named: bool) -> datetime:
+    from gateway.cli.periods import parse_moment, parse_zone
+    from gateway.config.home import Home
+    from gateway.config.loading import load_config
+    from gateway.runtime.retention import retained_since
+
+    if age is not None:
+        is_days = age.isdecimal() and len(age) < len("20260131")
+        return parse_moment("--older-than", f"{age}d" if is_days else age, parse_zone("UTC"))
+    if named:
+        return datetime.now(UTC)
+    if days := load_config(Home.locate()).settings.ledger.retain_days:
+        return retained_since(days)
+    raise UserError("say what to prune: --older-than 30d, --task, --session, or set retain_days")
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+@contextlib.contextmanager
+def _progress() -> Iterator["Progress"]:
+    """Bars on a terminal. In a log, a line for each step, and more for a slow one."""
+    from rich.console import Console
+    from rich.progress import Progress, TaskID
+
+    bars = Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty())
+    steps: dict[str, TaskID] = {}
+    logged_at = 0.0
+
+    def advance(step: str, done: int, total: int) -> None:
+        nonlocal logged_at
+        if bars.disable and (step not in steps or time.monotonic() > logged_at + LOGGED_EVERY_S):
+            click.echo(f"{step}: {done / (total or 1):.0%}", err=True)
+            logged_at = time.monotonic()
+        if step not in steps:
+            steps[step] = bars.add_task(step)
+        bars.update(steps[step], completed=done, total=total)
+
+    with contextlib.nullcontext() if bars.disable else bars:
+        yield advance

@@ -16,6 +16,7 @@ from gateway.execution.network import Network
 from gateway.execution.recorder import Recorder
 from gateway.execution.recovery import close_interrupted
 from gateway.runtime.logs import log, log_event
+from gateway.runtime.retention import enforce_retention
 from gateway.runtime.summary import log_config
 from ledger.database import Database, open_database
 from ledger.errors import LedgerError
@@ -95,6 +96,9 @@ class Runtime:
             except Exception:
                 log.exception("upkeep failed")
 
+    def retain_days(self) -> int | None:
+        return self._config.settings.ledger.retain_days
+
     async def _reload(self) -> None:
         async with self._reloading:
             stamp = _stamp(*self._files)
@@ -124,8 +128,10 @@ async def open_runtime(loaded: Loaded) -> AsyncIterator[Runtime]:
         await runtime.adopt(loaded.config)
         await runtime.close_abandoned()
         upkeep = asyncio.create_task(runtime.upkeep())
+        retention = asyncio.create_task(enforce_retention(database, runtime.retain_days))
         try:
             yield runtime
         finally:
             upkeep.cancel()
-            await asyncio.wait([upkeep])
+            retention.cancel()
+            await asyncio.wait([upkeep, retention])

@@ -20,7 +20,7 @@ from tests.ledger.samples import NOW, closed, ended, opened, operation, prefix, 
 
 ODD = "nul \x00, half \ud83d, halves \ud83d\ude00, \\u0000"
 LARGE = random.Random(1).randbytes(700_000)
-PROJECTIONS = ("operations", "attempts", "spend", "cooldowns", "handles")
+PROJECTIONS = [table.name for table in schema.PROJECTIONS]
 
 
 async def test_the_migrations_build_the_declared_schema(db):
