@@ -65,6 +65,11 @@ events = Table(
         "position",
         postgresql_where=text("type = 'config_loaded'"),
     ),
+    Index(
+        "events_cooldowns",
+        "at",
+        postgresql_where=text("type IN ('cooldown_opened', 'cooldown_closed')"),
+    ),
 )
 
 contents = Table(

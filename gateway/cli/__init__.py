@@ -15,6 +15,7 @@ COMMANDS = [
     "report",
     "show",
     "ledger",
+    "replay",
 ]
 
 

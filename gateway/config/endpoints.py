@@ -73,8 +73,7 @@ def _protocol(name: str, section: ProviderSettings, listing: Listing | None) -> 
             f"{place('providers', name)}: {quoted(name)} is not in the catalog, so it needs both "
             f"protocol ({', '.join(CODECS)}) and base_url{guess}"
         )
-    offered = list(listing.urls) if listing and not section.protocol else [section.protocol or ""]
-    return check_protocol(name, next((each for each in offered if each in CODECS), offered[0]))
+    return check_protocol(name, section.protocol or next(iter(listing.urls if listing else ()), ""))
 
 
 def _keys(

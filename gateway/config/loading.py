@@ -47,9 +47,9 @@ def parse_config(text: str, environ: Mapping[str, str]) -> Config:
         return _resolve(validate(parse_toml(text)), environ, None)
 
 
-def config_from_public(public: Mapping[str, Any]) -> Config:
+def config_from_public(public: Mapping[str, Any], source: str = "the recorded config") -> Config:
     """Routes and prices as the original did, with no secrets. `public` need not be trusted."""
-    with _naming("the recorded config"):
+    with _naming(source):
         if not isinstance(public, Mapping):
             raise ConfigError("should be a table")
         settings = validate({name: value for name, value in public.items() if name != AVAILABLE})

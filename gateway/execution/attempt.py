@@ -121,6 +121,10 @@ class Attempt:
                     self._deadline += held_up_s
                     self._client_s += held_up_s
         self.ending = "closed"
+        self._note_end()
+
+    def _note_end(self) -> None:
+        self._note_arrival(int((self._clock.monotonic() - self._sent_at - self._client_s) * 1000))
 
     def _note_arrival(self, at_ms: int) -> None:
         arrivals = self.arrivals
@@ -175,6 +179,7 @@ class Attempt:
         elif error is not None and not isinstance(error, MalformedReply | ProviderError):
             fault = transport_fault(first_cause(error))
             self.ending, self.error = "broken", f"{fault.__name__}: {first_cause(error)}"
+            self._note_end()
             if fault is NoConnection:
                 self.stage = "unsent"
         if self.status is not None and not isinstance(error, MalformedReply | ProviderError):

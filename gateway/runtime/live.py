@@ -13,8 +13,11 @@ from gateway.config.mistakes import ConfigError
 from gateway.config.resolved import Config
 from gateway.execution.environment import Clock, Environment
 from gateway.execution.network import Network
+from gateway.execution.operation import Deliver, Finished, Operation
+from gateway.execution.order import Order
 from gateway.execution.recorder import Recorder
 from gateway.execution.recovery import close_interrupted
+from gateway.protocols.codec import Problem
 from gateway.runtime.logs import log, log_event
 from gateway.runtime.retention import enforce_retention
 from gateway.runtime.summary import log_config
@@ -71,6 +74,13 @@ class Runtime:
             # The caller may hang up, and half a reload would lose events.
             await asyncio.shield(self._reload())
         return self._config
+
+    @property
+    def available(self) -> bool:
+        return self.ledger.available
+
+    async def operate(self, order: Order, deliver: Deliver) -> Finished | Problem:
+        return await Operation(self.env, order, deliver).run()
 
     async def adopt(self, config: Config) -> None:
         env = self.env

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 from sanic import HTTPResponse, Request
 
 from gateway.config.resolved import Config
-from gateway.execution.operation import Deliver, Finished, Operation
+from gateway.execution.operation import Deliver, Finished
 from gateway.execution.order import LARGE_BODY_BYTES, Order
 from gateway.execution.redaction import redactor_for
 from gateway.protocols import conversation
@@ -16,11 +16,11 @@ from gateway.protocols.registry import CODECS
 from gateway.protocols.tokens import count_request
 from gateway.protocols.wire_json import read_body
 from gateway.routing import NoRoute, plan_for
-from gateway.runtime.live import Runtime
 from gateway.runtime.logs import log
 from gateway.server.guards import Hosts, Refused, authenticate
 from gateway.server.identity import header_text, identify
 from gateway.server.responder import Responder, json_response, refusal
+from gateway.server.service import Service
 
 BODY_BYTES_MAX = 64 << 20
 MODEL_LISTS = ("/v1/models", "/v1beta/models")
@@ -71,16 +71,16 @@ def _parse(
 
 
 class Api:
-    def __init__(self, runtime: Runtime, hosts: Hosts) -> None:
-        self._runtime, self._hosts = runtime, hosts
+    def __init__(self, service: Service, hosts: Hosts) -> None:
+        self._service, self._hosts = service, hosts
         self.running: set[asyncio.Task[object] | None] = set()
 
     async def handle(self, request: Request) -> HTTPResponse | None:
-        config, task = await self._runtime.config(), asyncio.current_task()
+        config, task = await self._service.config(), asyncio.current_task()
         self.running.add(task)
         try:
             self._hosts.check(request)
-            client = authenticate(request, config, self._runtime.owner_token)
+            client = authenticate(request, config, self._service.owner_token)
             return await self._dispatch(request, config, client)
         except Refused as refused:
             problem = refused.problem
@@ -112,7 +112,7 @@ class Api:
         codec: Codec,
         endpoint: Endpoint,
     ) -> HTTPResponse | None:
-        env, body = self._runtime.env, await read_limited(request)
+        env, body = self._service.env, await read_limited(request)
         headers = {
             name: header_text(",".join(request.headers.getall(name)))
             for name in (*codec.request_headers, "user-agent")
@@ -147,7 +147,7 @@ class Api:
 
     async def _run(self, order: Order, deliver: Deliver) -> Finished | Problem:
         try:
-            return await Operation(self._runtime.env, order, deliver).run()
+            return await self._service.operate(order, deliver)
         except Exception:
             # Left to Sanic, it would end a started stream as if the answer were whole.
             log.exception("operation crashed", operation=order.id)

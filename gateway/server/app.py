@@ -7,10 +7,10 @@ from sanic import HTTPResponse, Request, Sanic
 from sanic.exceptions import SanicException
 
 from gateway.protocols.codec import Cause, Problem
-from gateway.runtime.live import Runtime
 from gateway.runtime.logs import log
 from gateway.server.api import BODY_BYTES_MAX, INTERNAL, Api, dialect
 from gateway.server.responder import json_response, refusal
+from gateway.server.service import Service
 
 App = Sanic[Any, Any]
 
@@ -18,7 +18,7 @@ METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
 CAUSES: dict[int, Cause] = {404: "not_found", 405: "not_found", 413: "too_large"}
 
 
-def create_app(runtime: Runtime, api: Api) -> App:
+def create_app(service: Service, api: Api) -> App:
     app = Sanic("tallygate", configure_logging=False, env_prefix=None)
     app.config.update(
         ACCESS_LOG=False,
@@ -33,7 +33,7 @@ def create_app(runtime: Runtime, api: Api) -> App:
 
     @app.get("/healthz")
     async def health(request: Request) -> HTTPResponse:
-        if runtime.ledger.available:
+        if service.available:
             return json_response({"status": "ok"})
         return json_response({"status": "database unavailable"}, 503)
 

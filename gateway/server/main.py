@@ -6,11 +6,13 @@ from collections.abc import Sequence
 
 import uvloop
 
+from gateway.config.home import Home
 from gateway.runtime.live import Loaded, Runtime, open_runtime
 from gateway.runtime.logs import configure_logs, log
 from gateway.server.api import BODY_BYTES_MAX, Api
 from gateway.server.app import create_app
 from gateway.server.guards import Hosts
+from gateway.server.service import Service
 from gateway.server.serving import Signals, reserve_port, serve, url_of
 from replay.billing import warm_up
 
@@ -33,12 +35,30 @@ async def _run(loaded: Loaded, reserved: socket.socket, hosts: Hosts) -> None:
     log.info("stopped")
 
 
+def run_playback(service: Service, home: Home, port: int) -> None:
+    async def run(reserved: socket.socket) -> None:
+        api = Api(service, Hosts([]))
+
+        def announce() -> None:
+            log.info("replaying", url=url_of(reserved), token_in=_token_place(home))
+
+        await serve(create_app(service, api), reserved, Signals(), api.running, announce)
+
+    with reserve_port("127.0.0.1", port) as reserved:
+        configure_logs()
+        uvloop.run(run(reserved))
+
+
+def _token_place(home: Home) -> str:
+    return "TALLYGATE_TOKEN" if "TALLYGATE_TOKEN" in home.environ else str(home.token_file)
+
+
 def _announce(runtime: Runtime, reserved: socket.socket) -> None:
     home = runtime.home
     log.info(
         "listening",
         url=url_of(reserved),
-        token_in="TALLYGATE_TOKEN" if "TALLYGATE_TOKEN" in home.environ else str(home.token_file),
+        token_in=_token_place(home),
         config=str(home.config_file),
         database="external" if home.database_url else "embedded",
         body_max_mib=BODY_BYTES_MAX >> 20,

@@ -16,6 +16,7 @@ CREATE TABLE events (
 CREATE UNIQUE INDEX events_position ON events (position);
 CREATE INDEX events_xid ON events (xid);
 CREATE INDEX events_config ON events ((data ->> 'digest'), position) WHERE type = 'config_loaded';
+CREATE INDEX events_cooldowns ON events (at) WHERE type IN ('cooldown_opened', 'cooldown_closed');
 
 CREATE FUNCTION refuse_change() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN

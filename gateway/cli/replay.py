@@ -1,0 +1,116 @@
+"""`tallygate replay`."""
+
+import json
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from gateway.cli.reading import with_database
+
+if TYPE_CHECKING:
+    from gateway.rerun.session import Rerun
+    from ledger.database import Database
+    from replay.recording import Recording
+
+FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+@click.group()
+def command() -> None:
+    """Export a session, and run it again offline."""
+
+
+@command.command()
+@click.argument("session")
+@click.option("-o", "--output", type=FILE, required=True, help="The bundle to write.")
+def export(session: str, output: Path) -> None:
+    """Write SESSION (its id, the start of it, or `last`) and its sub-agents to one file."""
+    from replay.bundle import pack
+    from replay.exports import replacing
+    from replay.history import resolve
+    from replay.recording import read_recording, takes_of
+
+    async def gather(db: "Database") -> "Recording":
+        return await read_recording(db, (await resolve(db, session, ["session"])).name)
+
+    recording = with_database(gather)
+    bundle, takes = pack(recording), takes_of(recording.events)
+    with replacing(output) as file:
+        if output.is_file() or not output.exists():
+            os.fchmod(file.fileno(), 0o600)
+        file.write(bundle)
+    click.echo(f"Wrote {output}: {len(takes):,} operations in {len(bundle):,} bytes.", err=True)
+    if missing := sum(take.opened.request is None for take in takes):
+        click.echo(f"{missing:,} of them have no stored content, and cannot be replayed.", err=True)
+    click.echo(
+        "It holds no key of the gateway's, but prompts and answers may hold secrets: "
+        "share it as you would the code that the agent read.",
+        err=True,
+    )
+
+
+@command.command()
+@click.argument("file", type=FILE)
+@click.option("--with", "other", type=FILE, metavar="OTHER.toml", help="Settings to try instead.")
+@click.option("--format", "form", type=click.Choice(["text", "json"]), default="text")
+def run(file: Path, other: Path | None, form: str) -> None:
+    """Put a bundle through today's rules. The exit status is 1 if anything turns out otherwise."""
+    from gateway.cli.tables import printable
+    from gateway.rerun.session import rerun
+    from gateway.rerun.what_if import WhatIf
+    from gateway.rerun.wording import account
+    from replay.bundle import read_bundle
+
+    recording = read_bundle(file)
+    runs = rerun(recording, WhatIf.read(other) if other else None)
+    if form == "json":
+        document = {"session": recording.session, "operations": [_as_json(each) for each in runs]}
+        click.echo(json.dumps(document, indent=2))
+    else:
+        click.echo("\n".join(map(printable, account(runs))))
+    sys.exit(any(each.difference for each in runs))
+
+
+def _as_json(run: "Rerun") -> dict[str, Any]:
+    closed = run.recorded.closed
+    return {
+        "operation": run.recorded.id,
+        "outcome": run.outcome,
+        "recorded_outcome": closed and closed.outcome,
+        "text": run.replayed.text if run.replayed else "",
+        "matches_recording": run.difference is None,
+        "difference": run.difference,
+    }
+
+
+@command.command()
+@click.argument("file", type=FILE)
+@click.option("--port", type=click.IntRange(0, 65535), default=8484, show_default=True)
+@click.option(
+    "--strict",
+    is_flag=True,
+    help="Also refuse a request whose model, system prompt, tools or tool results differ.",
+)
+def serve(file: Path, port: int, strict: bool) -> None:
+    """Answer a real client from a bundle. The client will run the recorded tool calls."""
+    from gateway.cli.tables import printable
+    from gateway.config.home import Home
+    from gateway.config.loading import config_from_public
+    from gateway.rerun.playback import Playback
+    from gateway.rerun.session import rerun
+    from gateway.rerun.wording import tool_calls
+    from gateway.server.main import run_playback
+    from ledger.errors import UserError
+    from replay.bundle import read_bundle
+
+    recording, home = read_bundle(file), Home.locate()
+    runs = rerun(recording)
+    if not recording.configs or all(each.result is None for each in runs):
+        raise UserError(f"{file} holds no answer to serve: `tallygate replay run` says why")
+    click.echo("\n".join(map(printable, tool_calls(runs))), err=True)
+    in_force = [c for c in recording.configs if c.digest == runs[-1].recorded.opened.config]
+    config = config_from_public([*in_force, *recording.configs][0].config)
+    run_playback(Playback(runs, config, home.owner_token(), strict=strict), home, port)

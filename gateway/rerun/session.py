@@ -1,0 +1,166 @@
+"""Plays a whole recording: each operation at its own time, on one virtual clock."""
+
+import asyncio
+import random
+from dataclasses import dataclass, field
+from datetime import datetime
+
+import httpx
+
+from gateway.config.loading import config_from_public
+from gateway.config.resolved import Config
+from gateway.execution.environment import Environment
+from gateway.execution.faults import NoConnection
+from gateway.execution.operation import Finished, Operation
+from gateway.execution.order import Order
+from gateway.execution.virtual import VirtualClock
+from gateway.protocols.codec import BadRequest, Endpoint, Problem
+from gateway.protocols.conversation import Request
+from gateway.protocols.registry import CODECS
+from gateway.protocols.stream import Opening, Piece, TextDelta
+from gateway.protocols.wire_json import read_body
+from gateway.rerun.comparison import first_difference
+from gateway.rerun.journal import ReplayJournal
+from gateway.rerun.verdicts import Progress, RecordedAdmission
+from gateway.rerun.what_if import WhatIf
+from gateway.routing import NoRoute, plan_for
+from ledger.errors import UserError
+from ledger.events import Event
+from ledger.memory import MemoryJournal
+from replay.recording import Recording, Take, takes_of
+from replay.tape import OffTape, Tape
+
+FAULTS = {fault.__name__: fault for fault in (NoConnection, httpx.ReadTimeout, httpx.ReadError)}
+# Recorded times are rounded, and what arrived just before a hang-up must still be heard.
+HANG_UP_GRACE_S = 0.005
+
+
+@dataclass(slots=True)
+class Rerun:
+    """What became of one operation this time."""
+
+    recorded: Take
+    replayed: Take | None = None
+    outcome: str = "unknown"
+    difference: str | None = None
+    # What a client would have been sent.
+    opening: Opening | None = None
+    pieces: list[Piece] = field(default_factory=list)
+    result: Finished | Problem | None = None
+
+
+def request_of(take: Take) -> Request:
+    """Raises OffTape, or BadRequest where today's codec refuses it."""
+    opened = take.opened
+    if opened.request is None:
+        raise OffTape("the request was pruned or never stored")
+    if opened.protocol not in CODECS:
+        raise OffTape(f"{opened.protocol!r} requests cannot be replayed")
+    endpoint = Endpoint("generate", opened.requested_model, opened.stream)
+    return CODECS[opened.protocol].parse(read_body(opened.request), opened.headers, endpoint)
+
+
+def rerun(recording: Recording, what_if: WhatIf | None = None) -> list[Rerun]:
+    """Runs an event loop of its own, so call it from a thread that has none."""
+    if not (takes := takes_of(recording.events)):
+        raise UserError("the bundle holds no operation")
+    session = _Session(recording, takes, what_if)
+    return session.clock.run(session.play())
+
+
+class _Session:
+    def __init__(self, recording: Recording, takes: list[Take], what_if: WhatIf | None) -> None:
+        resolve = what_if.applied_to if what_if else config_from_public
+        self._configs = {loaded.digest: resolve(loaded.config) for loaded in recording.configs}
+        self._surroundings, self._in_step = recording.surroundings, what_if is None
+        self._progress = {take.id: Progress(take) for take in takes}
+        self._admission = RecordedAdmission(self._progress, what_if)
+        self._journal = MemoryJournal()
+        self._in_force: Config | None = None
+        self.clock = VirtualClock(takes[0].at.timestamp())
+
+    async def play(self) -> list[Rerun]:
+        others = asyncio.create_task(self._play_surroundings())
+        try:
+            return await asyncio.gather(*map(self._play, self._progress.values()))
+        finally:
+            others.cancel()
+
+    async def _until(self, moment: datetime) -> None:
+        if (delay_s := moment.timestamp() - self.clock.now()) > 0:
+            await self.clock.sleep(delay_s)
+
+    async def _play_surroundings(self) -> None:
+        for event in self._surroundings:
+            await self._until(event.at)
+            self._journal.append(event)
+            self._admission.apply(event)
+
+    async def _play(self, progress: Progress) -> Rerun:
+        take, events, unknown = progress.recorded, list[Event](), None
+        run = Rerun(take)
+        await self._until(take.at)
+        try:
+            await self._operate(run, progress, events)
+        except OffTape as gap:
+            unknown = str(gap)
+        except (BadRequest, NoRoute) as refusal:
+            run.outcome, run.difference = "failed", f"the request is now refused: {refusal}"
+            return run
+        except Exception as crash:
+            unknown = f"the replay crashed: {crash!r}"
+        if events:
+            [run.replayed] = takes_of(events)
+            run.difference = first_difference(take, run.replayed, whole=unknown is None)
+        if unknown:
+            run.difference = "; ".join(filter(None, [run.difference, unknown]))
+        elif run.replayed and run.replayed.closed:
+            run.outcome = run.replayed.closed.outcome
+        return run
+
+    async def _operate(self, run: Rerun, progress: Progress, events: list[Event]) -> None:
+        take, order = run.recorded, await self._order(run.recorded)
+        journal = ReplayJournal(self._journal, progress, self._until if self._in_step else None)
+        tape, chance = Tape(take, FAULTS), random.Random(take.id)
+        env = Environment(self.clock, chance, tape, journal, self._admission, [events.append])
+        hung_up_at = take.closed_at if take.closed and take.closed.outcome == "cancelled" else None
+        unheard = len(take.text)
+
+        async def deliver(opening: Opening, pieces: list[Piece]) -> None:
+            nonlocal unheard
+            run.opening = opening
+            run.pieces += pieces
+            unheard -= sum(len(piece.text) for piece in pieces if isinstance(piece, TextDelta))
+            if hung_up_at and take.text and unheard <= 0 and progress.upcoming is None:
+                await asyncio.Event().wait()  # the client read no further
+
+        patience_s = None
+        if hung_up_at:
+            patience_s = hung_up_at.timestamp() - self.clock.now() + HANG_UP_GRACE_S
+        try:
+            async with asyncio.timeout(patience_s) as hang_up:
+                run.result = await Operation(env, order, deliver).run()
+        except TimeoutError:
+            if not hang_up.expired():
+                raise
+
+    async def _order(self, take: Take) -> Order:
+        opened, request = take.opened, request_of(take)
+        if (config := self._configs.get(opened.config)) is None:
+            raise OffTape("the config that was in force is not in the recording")
+        if config is not self._in_force:
+            self._in_force = config
+            await self._admission.load(config, self._journal, self.clock.now())
+        return Order(
+            id=take.id,
+            request=request,
+            body=opened.request or b"",
+            config=config,
+            plan=plan_for(config, request.model),
+            task=take.task,
+            session=take.session,
+            client=opened.client,
+            headers=opened.headers,
+            agent=opened.agent,
+            parent_session=opened.parent_session,
+        )

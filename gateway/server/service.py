@@ -1,0 +1,21 @@
+from typing import Protocol
+
+from gateway.config.resolved import Config
+from gateway.execution.environment import Environment
+from gateway.execution.operation import Deliver, Finished
+from gateway.execution.order import Order
+from gateway.protocols.codec import Problem
+
+
+class Service(Protocol):
+    """What answers behind the model API: a running gateway, or a recording."""
+
+    owner_token: str
+    env: Environment
+
+    @property
+    def available(self) -> bool: ...
+
+    async def config(self) -> Config: ...
+
+    async def operate(self, order: Order, deliver: Deliver) -> Finished | Problem: ...

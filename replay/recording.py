@@ -1,0 +1,133 @@
+"""All that is needed to run one session again, and how it is gathered from the ledger."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from ledger.database import Database
+from ledger.events import (
+    AttemptEnded,
+    AttemptStarted,
+    CandidateSkipped,
+    ConfigLoaded,
+    CooldownClosed,
+    CooldownOpened,
+    Event,
+    FailureDecided,
+    OperationClosed,
+    OperationOpened,
+    PrefixDelivered,
+    ReleasedCall,
+)
+from ledger.reader import COLUMNS, event_from, read_config, read_events
+from replay.history import family
+
+_COOLDOWNS = "type IN ('cooldown_opened', 'cooldown_closed')"
+# Each scope's state when the session began, then every change while it ran.
+_SURROUNDINGS = f"""
+    SELECT * FROM (
+        SELECT DISTINCT ON (data -> 'scope') {COLUMNS} FROM events
+        WHERE {_COOLDOWNS} AND at < $1 ORDER BY data -> 'scope', position DESC
+    ) AS before WHERE type = 'cooldown_opened'
+    UNION ALL SELECT {COLUMNS} FROM events WHERE {_COOLDOWNS} AND at BETWEEN $1 AND $2
+    ORDER BY at, position
+"""
+
+
+@dataclass(slots=True)
+class Call:
+    """One attempt, with the wait before it and the decision after it."""
+
+    at: datetime
+    started: AttemptStarted
+    awaited: bool
+    ended: AttemptEnded | None = None
+    decision: FailureDecided | None = None
+
+
+@dataclass(slots=True)
+class Take:
+    """One operation's events, sorted by their part in it."""
+
+    id: str
+    at: datetime
+    task: str
+    session: str
+    opened: OperationOpened
+    calls: list[Call] = field(default_factory=list)
+    # Each with the number of attempts that came before it.
+    skips: list[tuple[int, CandidateSkipped]] = field(default_factory=list)
+    prefixes: list[PrefixDelivered] = field(default_factory=list)
+    closed: OperationClosed | None = None
+    closed_at: datetime | None = None
+    _waiting: bool = False
+
+    def add(self, event: Event) -> None:
+        match data := event.data:
+            case CandidateSkipped():
+                self.skips.append((len(self.calls), data))
+            case AttemptStarted():
+                self.calls.append(Call(event.at, data, self._waiting))
+                self._waiting = False
+            case AttemptEnded() if self.calls:
+                self.calls[-1].ended = data
+            case FailureDecided(attempt=int()) if self.calls:
+                self.calls[-1].decision = data
+            case FailureDecided(action="wait"):
+                self._waiting = True
+            case PrefixDelivered():
+                self.prefixes.append(data)
+            case OperationClosed():
+                self.closed, self.closed_at = data, event.at
+
+    @property
+    def text(self) -> str:
+        return "".join(prefix.text or "" for prefix in self.prefixes)
+
+    @property
+    def thinking(self) -> str:
+        return "".join(prefix.thinking or "" for prefix in self.prefixes)
+
+    @property
+    def tool_calls(self) -> list[ReleasedCall]:
+        return [call for prefix in self.prefixes for call in prefix.calls or ()]
+
+
+def takes_of(events: Iterable[Event]) -> list[Take]:
+    """In the order in which the operations began."""
+    takes: dict[str, Take] = {}
+    for event in events:
+        if isinstance(event.data, OperationOpened):
+            task, session = event.task or "", event.session or ""
+            takes[event.stream] = Take(event.stream, event.at, task, session, event.data)
+        elif take := takes.get(event.stream):
+            take.add(event)
+    return sorted(takes.values(), key=lambda take: take.at)
+
+
+@dataclass(frozen=True, slots=True)
+class Recording:
+    session: str
+    events: list[Event]  # of the session and its sub-agents
+    configs: list[ConfigLoaded]
+    surroundings: list[Event]  # cooldowns that others opened and closed
+
+
+async def read_recording(db: Database, session: str) -> Recording:
+    events = [
+        stored.event
+        for member in await family(db, session)
+        async for stored in read_events(db, session=member)
+    ]
+    digests = {e.data.config for e in events if isinstance(e.data, OperationOpened)}
+    configs = [found for digest in sorted(digests) if (found := await read_config(db, digest))]
+    times, own = [event.at for event in events], {event.stream for event in events}
+    async with db.connection() as connection:
+        rows = await connection.fetch(_SURROUNDINGS, min(times), max(times))
+    surroundings = [
+        # Other people's task and session names are none of this bundle's business.
+        Event(event.stream, event.sequence, event.at, event.data)
+        for event in map(event_from, rows)
+        if event.stream not in own and isinstance(event.data, CooldownOpened | CooldownClosed)
+    ]
+    return Recording(session, events, configs, surroundings)
