@@ -8,6 +8,7 @@ import tempfile
 from decimal import Decimal
 from pathlib import Path
 
+import openpyxl
 import psutil
 import pytest
 
@@ -21,7 +22,7 @@ def scratch():
         yield Path(folder)
 
 
-def start_demo(scratch):
+def start_demo(scratch, folder=None):
     """With settings of the user's that would break the demo, were they to reach it."""
     closed = f"127.0.0.1:{free_port()}"
     env = {
@@ -34,7 +35,9 @@ def start_demo(scratch):
         "all_proxy": f"http://{closed}",
     }
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen([COMMAND, "demo"], env=env, text=True, start_new_session=True, **pipes)
+    return subprocess.Popen(
+        [COMMAND, "demo"], env=env, cwd=folder, text=True, start_new_session=True, **pipes
+    )
 
 
 def leftovers(scratch):
@@ -46,8 +49,8 @@ def leftovers(scratch):
     return processes + list(scratch.iterdir())
 
 
-def test_the_demo_tells_its_story_and_leaves_nothing(scratch):
-    demo = start_demo(scratch)
+def test_the_demo_tells_its_story_and_leaves_only_a_workbook(scratch, tmp_path):
+    demo = start_demo(scratch, tmp_path)
     output, errors = demo.communicate()
 
     assert (demo.returncode, errors) == (0, "")
@@ -57,7 +60,11 @@ def test_the_demo_tells_its_story_and_leaves_nothing(scratch):
     assert "is written in local time and read back as UTC" in prose
     assert "The page filters by customer and sorts by date, so add one index on" in prose
     assert "tallygate serve" in prose
-    bill = output[output.index("The bill") :]
+    assert "permission -> advance" in prose[prose.index("replayed") :]
+    assert "1 of 1 match the recording" in prose
+    workbook = openpyxl.load_workbook(tmp_path / "tallygate-demo.xlsx")
+    assert "fix-login" in {cell.value for sheet in workbook for row in sheet for cell in row}
+    bill = output[output.index("The bill") : output.index("The same as")]
     rows = re.findall(r"^ *(\S+) +(scripted-\w) .*?\$([\d.]+)", bill, re.MULTILINE)
     assert {(task, provider): Decimal(cost) > 0 for task, provider, cost in rows} == {
         ("fix-login", "scripted-a"): True,
@@ -65,6 +72,7 @@ def test_the_demo_tells_its_story_and_leaves_nothing(scratch):
         ("release-notes", "scripted-b"): False,
         ("release-notes", "scripted-c"): True,
         ("add-index", "scripted-c"): True,
+        ("nightly-audit", "scripted-c"): True,
     }
 
 

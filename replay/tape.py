@@ -49,11 +49,14 @@ class _Playing(httpx.AsyncByteStream):
     def __init__(self, call: Call, faults: Faults) -> None:
         self._name = f"{call.started.provider}/{call.started.model}"
         ended = call.ended
-        if ended is None or ended.reply is None:
+        reply = ended and ended.reply
+        if ended and ended.outcome == "cancelled" and reply is None:
+            reply = ReplyRecord(ending="left")  # the client hung up before the call left
+        if ended is None or reply is None:
             raise OffTape(f"the gateway stopped before it recorded the reply of {self._name}")
-        if ended.reply_body is None and any(size for _, size in ended.reply.arrivals):
+        if ended.reply_body is None and any(size for _, size in reply.arrivals):
             raise OffTape(f"the reply of {self._name} was pruned or never stored")
-        self.reply: ReplyRecord = ended.reply
+        self.reply: ReplyRecord = reply
         self._body, self._duration_ms = ended.reply_body or b"", ended.duration_ms
         self._faults, self._sent_at = faults, asyncio.get_running_loop().time()
 

@@ -25,7 +25,6 @@ COMMANDS = {
     "rebuild": "ledger rebuild",
     "csv": "report --by task,provider -o costs.csv",
     "xlsx": "report -o costs.xlsx",
-    "events": "ledger events",
 }
 # A child's peak starts from its parent's, so a command is run from a small parent of its own.
 MEASURED = """

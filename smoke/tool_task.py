@@ -10,6 +10,7 @@ from e2e.kit.provider import ProviderHost
 from e2e.kit.script import Cut, HalfToolCall, HttpError, Pause, Usage
 
 TASK = "smoke-task"
+PROMPT = "Add a line to runs.log."
 OPENING = "I will add a line to the log, "
 REST = "and then tell you how it went."
 CLOSING = "The line is in the log."
@@ -26,7 +27,7 @@ class Outcome:
     bill: dict[str, dict]
 
 
-def run_task(agent, first_wire, backup_wire, dies):
+def run_task(agent, first_wire, backup_wire, dies, bundle=None):
     """`dies` is `in_the_call`, so that the backup makes it anew, or `after_the_call`."""
     call = agent.shell_call("echo ran >> runs.log")
     last_words = call if dies == "after_the_call" else HalfToolCall(call.name, call.arguments)
@@ -48,9 +49,11 @@ def run_task(agent, first_wire, backup_wire, dies):
         project.mkdir()
         log = project / "runs.log"
         log.touch()
-        launch = agent.launch(f"{gateway.url}/t/{TASK}", gateway.token, "Add a line to runs.log.")
+        launch = agent.launch(f"{gateway.url}/t/{TASK}", gateway.token, PROMPT)
         process = agent.run(*launch, home, project)
         last_turns = backup.calls[-1].turns if backup.calls else []
+        if bundle:
+            gateway.output("replay", "export", "last", "-o", bundle)
         return Outcome(
             version=agent.run(["--version"], {}, home, project).stdout.strip(),
             process=process,

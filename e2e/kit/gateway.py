@@ -87,9 +87,9 @@ class Gateway:
         draft.write_text(text)
         draft.replace(self.config_path)
 
-    def start(self):
+    def start(self, *arguments):
         with (self.home / "serve.log").open("ab") as log:
-            command = [COMMAND, "serve", "--port", str(self.port)]
+            command = [COMMAND, *(arguments or ["serve"]), "--port", str(self.port)]
             self.process = subprocess.Popen(command, env=self.env, stdout=log, stderr=log)
         eventually(lambda: self.process.poll() is not None or is_listening(self.port), "the start")
         assert self.process.poll() is None, self.log

@@ -4,16 +4,25 @@ import asyncio
 import signal
 import sys
 from collections.abc import Coroutine
+from pathlib import Path
 
 import click
 
 
 @click.command()
-def command() -> None:
-    """See a failover and its bill, with no key and no network."""
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    default="tallygate-demo.xlsx",
+    show_default=True,
+    help="Where the workbook goes.",
+)
+def command(output: Path) -> None:
+    """See a failover, its bill and a replay, with no key and no network."""
     from gateway.demo.tour import tour
 
-    if stopped_by := asyncio.run(_until_stopped(tour())):
+    if stopped_by := asyncio.run(_until_stopped(tour(output))):
         sys.exit(128 + stopped_by)
 
 

@@ -25,6 +25,7 @@ STOP_DEADLINE_S = 10
 
 @dataclass(frozen=True)
 class Sandbox:
+    home: Path
     url: str
     providers: ScriptedProviders
     database: Database
@@ -50,7 +51,7 @@ class Sandbox:
                 match json.loads(line.removeprefix(b"data:")):
                     case {"delta": {"text": text}}:
                         yield text
-                    case {"error": {"message": message}}:
+                    case {"error": {"message": message}} if not scene.fails:
                         raise UserError(f"the demo's gateway gave up: {message}")
 
 
@@ -66,7 +67,7 @@ async def open_sandbox() -> AsyncIterator[Sandbox]:
         await stack.enter_async_context(_gateway(home, port, token))
         client = aiohttp.ClientSession(headers={"x-api-key": token})
         await stack.enter_async_context(client)
-        yield Sandbox(f"http://127.0.0.1:{port}", providers, database, client)
+        yield Sandbox(home, f"http://127.0.0.1:{port}", providers, database, client)
 
 
 def _config(providers: ScriptedProviders) -> str:

@@ -44,6 +44,7 @@ class Scene:
     moral: str
     # What each provider does when called, in order. Whom to call is up to the gateway.
     replies: dict[Provider, list[Reply]]
+    fails: bool = False
 
 
 A = Provider("scripted-a", "anthropic", "large", 3, 15)
@@ -98,5 +99,18 @@ SCENES = [
                 Says("sorts by date, so add one index on (customer_id, created_at DESC)."),
             ],
         },
+    ),
+    Scene(
+        task="nightly-audit",
+        title="nobody is left",
+        question="Are any of our dependencies out of date?",
+        moral="The client got a proper error that tells each step, never a cut answer.",
+        replies={
+            C: [
+                Says("Three are. The oldest is", then_dies=True),
+                Refuses(403, "permission_error", "Account suspended"),
+            ],
+        },
+        fails=True,
     ),
 ]

@@ -1,5 +1,8 @@
 """The demo from start to finish."""
 
+import asyncio
+from pathlib import Path
+
 from rich.console import Console
 from rich.live import Live
 
@@ -7,12 +10,19 @@ from gateway.demo import view
 from gateway.demo.attempts import read_steps
 from gateway.demo.sandbox import Sandbox, open_sandbox
 from gateway.demo.scenes import SCENES, Scene
+from gateway.rerun.session import rerun
+from gateway.rerun.wording import account
+from ledger.errors import UserError
+from replay.bundle import pack, read_bundle
+from replay.history import LAST, resolve
+from replay.recording import read_recording
 from replay.report import Query, read_report
+from replay.workbook import write_workbook
 
 MAX_WIDTH = 96
 
 
-async def tour() -> None:
+async def tour(workbook: Path) -> None:
     console = Console(highlight=False, markup=False)
     console.width = min(console.width, MAX_WIDTH)
     console.print(view.introduction())
@@ -23,7 +33,21 @@ async def tour() -> None:
             await _play(console, sandbox, scene)
         report = await read_report(sandbox.database, Query(by=["task", "provider"]))
         console.print(view.bill(report))
+        console.print(view.spreadsheet(await _write(sandbox, workbook)))
+        failed = await resolve(sandbox.database, LAST, ["session"])
+        bundle = sandbox.home / "failed.bundle"
+        bundle.write_bytes(pack(await read_recording(sandbox.database, failed.name)))
+        recording = read_bundle(bundle)
+    console.print(view.replay(list(account(await asyncio.to_thread(rerun, recording)))))
     console.print(view.next_steps())
+
+
+async def _write(sandbox: Sandbox, workbook: Path) -> str:
+    try:
+        await write_workbook(sandbox.database, Query(by=["task", "provider"]), workbook)
+    except UserError as error:
+        return f"No workbook this time: {error}. Name another file with -o."
+    return f"Wrote {workbook}: a chart, sheets by task and by model, and a row per attempt."
 
 
 async def _play(console: Console, sandbox: Sandbox, scene: Scene) -> None:

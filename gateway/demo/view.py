@@ -121,6 +121,21 @@ def _figures(sums: Sums) -> list[str]:
     ]
 
 
+def spreadsheet(outcome: str) -> RenderableType:
+    return Group(_heading("The same as a spreadsheet"), _indented(outcome))
+
+
+def replay(account: list[str]) -> RenderableType:
+    return Group(
+        _heading("The failed session, replayed"),
+        _indented(
+            "The gateway, the providers and Postgres are gone by now. This is the real attempt "
+            "loop again, on the exported bundle alone:"
+        ),
+        _indented("\n".join(account)),
+    )
+
+
 def next_steps() -> RenderableType:
     return Group(
         _heading("Now with a real provider"),

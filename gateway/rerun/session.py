@@ -125,13 +125,15 @@ class _Session:
         env = Environment(self.clock, chance, tape, journal, self._admission, [events.append])
         hung_up_at = take.closed_at if take.closed and take.closed.outcome == "cancelled" else None
         unheard = len(take.text)
+        outcomes = [call.ended.outcome for call in take.calls if call.ended]
+        left_in_mid_answer = hung_up_at and unheard and "cancelled" in outcomes
 
         async def deliver(opening: Opening, pieces: list[Piece]) -> None:
             nonlocal unheard
             run.opening = opening
             run.pieces += pieces
             unheard -= sum(len(piece.text) for piece in pieces if isinstance(piece, TextDelta))
-            if hung_up_at and take.text and unheard <= 0 and progress.upcoming is None:
+            if left_in_mid_answer and unheard <= 0 and progress.upcoming is None:
                 await asyncio.Event().wait()  # the client read no further
 
         patience_s = None

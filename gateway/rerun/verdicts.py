@@ -1,17 +1,18 @@
 """Admission in a replay: the real rules, and what other sessions did to this one."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gateway.admission.control import Admission, Clearance, Demand
 from gateway.admission.obstacle import Obstacle
 from gateway.config.resolved import Key, Model
 from gateway.rerun.what_if import WhatIf
-from ledger.events import CandidateSkipped
+from ledger.events import CandidateSkipped, OperationClosed
 from replay.recording import Call, Take
 
 # A replay's cooldowns end within this of the recorded ones.
 DRIFT_S = 1.0
+LONGER_THAN_ANY_WAIT_S = 365 * 24 * 3600
 
 
 @dataclass(slots=True)
@@ -33,6 +34,9 @@ class Progress:
                 return skip
         return None
 
+    def was_incompatible(self, model: Model) -> bool:
+        return any(s.reason == "incompatible" and _is(model, s) for _, s in self.recorded.skips)
+
     def has_left(self, model: Model) -> bool:
         calls = [call for call in self.recorded.calls[: self.attempts] if _is(model, call)]
         return bool(calls and calls[-1].decision and calls[-1].decision.action == "advance")
@@ -41,6 +45,21 @@ class Progress:
 def _is(model: Model, recorded: Call | CandidateSkipped) -> bool:
     named = recorded.started if isinstance(recorded, Call) else recorded
     return (named.provider, named.model) == (model.provider.name, model.name)
+
+
+def _obstacle(skip: CandidateSkipped) -> Obstacle:
+    return Obstacle(skip.reason, skip.detail, skip.kind)
+
+
+def _at_the_end(
+    verdict: Clearance | Obstacle, closed: OperationClosed | None
+) -> Clearance | Obstacle:
+    """Only a candidate's first skip is recorded. The operation's close tells of its last."""
+    if closed and closed.outcome == "cancelled":
+        return Obstacle("saturated", "the client hung up while it waited", busy=True)
+    if closed and closed.kind and isinstance(verdict, Obstacle):
+        return replace(verdict, kind=closed.kind)
+    return verdict
 
 
 class RecordedAdmission(Admission):
@@ -57,15 +76,22 @@ class RecordedAdmission(Admission):
         real = super().assess(model, keys, demand, now, last_resort=last_resort)
         progress = self._progress[demand.operation]
         skip, upcoming = progress.skip_of(model), progress.upcoming
-        if upcoming and _is(model, upcoming):
-            return real if self._what_if else self._as_called(real, upcoming, keys, now)
-        if isinstance(real, Obstacle):
-            return real
-        if skip and (self._what_if is None or self._what_if.leaves_standing(skip)):
-            return Obstacle(skip.reason, skip.detail, skip.kind)
-        if self._what_if is None and progress.has_left(model):
-            return Obstacle("cooldown", "it was still cooling in the recording")
-        return real
+        is_upcoming = upcoming is not None and _is(model, upcoming)
+        if self._what_if:
+            stands = skip and not is_upcoming and self._what_if.leaves_standing(skip)
+            return _obstacle(skip) if skip and stands and isinstance(real, Clearance) else real
+        if upcoming and is_upcoming:
+            return self._as_called(real, upcoming, keys, now)
+        verdict = _obstacle(skip) if skip else real
+        if progress.was_incompatible(model):
+            return Clearance(keys[0], [])  # for the loop to find that out again
+        if isinstance(verdict, Clearance):
+            if progress.has_left(model) or (upcoming and upcoming.awaited):
+                verdict = Obstacle("cooldown", "it was not ready in the recording")
+        elif upcoming and verdict.reason == "saturated":
+            # The journal holds the next call back for as long as this wait lasted.
+            verdict = replace(verdict, until=now + LONGER_THAN_ANY_WAIT_S)
+        return verdict if upcoming else _at_the_end(verdict, progress.recorded.closed)
 
     def crowding(self, model: Model, demand: Demand, now: float) -> Obstacle | None:
         return super().crowding(model, demand, now) if self._what_if else None
