@@ -12,6 +12,7 @@ from gateway.runtime.logs import configure_logs, log
 from gateway.server.api import BODY_BYTES_MAX, Api
 from gateway.server.app import create_app
 from gateway.server.guards import Hosts
+from gateway.server.monitoring import add_metrics
 from gateway.server.service import Service
 from gateway.server.serving import Signals, reserve_port, serve, url_of
 from replay.billing import warm_up
@@ -31,6 +32,7 @@ async def _run(loaded: Loaded, reserved: socket.socket, hosts: Hosts) -> None:
         warm_up()
         gc.freeze()  # what is loaded by now stays, and need not be scanned again
         app = create_app(runtime, api)
+        add_metrics(app, runtime, hosts)
         await serve(app, reserved, signals, api.running, lambda: _announce(runtime, reserved))
     log.info("stopped")
 

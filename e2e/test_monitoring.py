@@ -1,0 +1,80 @@
+"""Metrics and logs."""
+
+import json
+
+import httpx
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from e2e.kit.gateway import eventually
+from e2e.kit.script import Cut, HttpError, Usage
+
+CLIENT_TOKEN = "a-client-token-for-ci"
+
+
+def scrape(gateway, token):
+    headers = {"authorization": f"Bearer {token}"}
+    return httpx.get(f"{gateway.url}/metrics", headers=headers, trust_env=False)
+
+
+def samples(gateway):
+    families = text_string_to_metric_families(scrape(gateway, gateway.token).text)
+    return {
+        (sample.name.removeprefix("tallygate_"), *sample.labels.values()): sample.value
+        for family in families
+        for sample in family.samples
+    }
+
+
+def test_a_rescue_shows_in_the_metrics(gateway, providers):
+    first = providers.add("chat", ["Once", Cut()], [HttpError(429, retry_after=600)])
+    backup = providers.add("chat", [" more.", Usage(input=1000, output=50)])
+    gateway.configure(first, backup)
+    before = samples(gateway)
+
+    gateway.conversation("anthropic").ask()
+
+    after = samples(gateway)
+    grown = {key: value - before.get(key, 0) for key, value in after.items()}
+    assert grown["operations_total", "succeeded"] == grown["rescued_operations_total",] == 1
+    assert after["attempts_total", "upstream", "failed", first.name] == 1
+    assert after["attempts_total", "rate_limit", "failed", first.name] == 1
+    assert after["tokens_total", "output", backup.name] == 50
+    assert after["cost_usd_total", backup.name] == pytest.approx(0.0011)
+    assert after["cooldowns", "key_model", first.name] == 1
+    assert after["attempts_active", backup.name] == 0
+    assert grown["ledger_commit_seconds_count",] >= 4
+    assert (after["ledger_up",], after["ledger_queue_depth",]) == (1, 0)
+
+
+def test_no_name_that_a_client_chooses_becomes_a_series(gateway, providers):
+    provider = providers.add("chat", ["Hello."])
+    gateway.configure(provider)
+    gateway.conversation("chat").ask()
+    before = samples(gateway).keys()
+
+    for number in range(3):
+        gateway.conversation("chat", f"{provider.name}/m{number}", task=f"t{number}").ask()
+
+    assert samples(gateway).keys() == before
+
+
+def test_only_the_owner_reads_the_metrics(gateway, providers):
+    gateway.configure(providers.add("chat"), clients={"ci": {"token": CLIENT_TOKEN}})
+
+    assert [scrape(gateway, token).status_code for token in ("wrong", CLIENT_TOKEN)] == [401, 403]
+
+
+def test_logs_are_json_with_the_operation_and_without_its_text(gateway, providers):
+    quoting = HttpError(500, "Could not process 'the launch codes'")
+    gateway.configure(providers.add("chat", [quoting], ["They are in the drawer."]))
+
+    operation = gateway.conversation("chat").ask("Where are the launch codes?").operation
+
+    def lines():
+        found = [json.loads(line) for line in gateway.log.splitlines() if operation in line]
+        return [line["event"] for line in found] if len(found) == 3 else None
+
+    assert eventually(lines, "the log") == ["attempt failed", "decided", "operation succeeded"]
+    assert "launch codes" not in gateway.log
+    assert "drawer" not in gateway.log

@@ -1,0 +1,102 @@
+"""Prometheus metrics, counted from events.
+
+Clients choose tasks, sessions and models freely, so none of those is a label.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from gateway.execution.environment import Environment
+from ledger.events import (
+    AttemptEnded,
+    CandidateSkipped,
+    CooldownOpened,
+    Event,
+    OperationClosed,
+)
+from ledger.writer import Ledger
+
+COMMIT_BUCKETS_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 4)
+COUNTERS = {
+    "operations": ("Operations that ended.", ["outcome"]),
+    "rescued_operations": ("Operations that succeeded although an attempt failed.", []),
+    "attempts": ("Calls to providers that ended.", ["provider", "outcome", "kind"]),
+    "skips": ("Candidates passed over with no call.", ["provider", "reason"]),
+    "tokens": ("Tokens, reported or estimated.", ["provider", "bucket"]),
+    "cost_usd": ("What priced attempts cost.", ["provider"]),
+    "unpriced_attempts": ("Attempts whose price is unknown.", ["provider"]),
+    "cooldowns_opened": ("Cooldowns opened or extended.", ["level", "cause"]),
+}
+
+
+class Metrics(Collector):
+    """Events only add to plain counters. The library's objects are made when it is scraped."""
+
+    def __init__(self, env: Environment, ledger: Ledger) -> None:
+        self._env, self._ledger = env, ledger
+        self._totals: dict[str, dict[tuple[str, ...], float]] = {name: {} for name in COUNTERS}
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+        ProcessCollector(registry=self._registry)
+        ledger.on_commit = Histogram(
+            "tallygate_ledger_commit_seconds",
+            "How long each group commit took.",
+            buckets=COMMIT_BUCKETS_S,
+            registry=self._registry,
+        ).observe
+        env.observers.append(self._observe)
+
+    def text(self) -> bytes:
+        return generate_latest(self._registry)
+
+    def collect(self) -> Iterator[Metric]:
+        for name, (meaning, labels) in COUNTERS.items():
+            counter = CounterMetricFamily(f"tallygate_{name}", meaning, labels=labels)
+            for values, total in self._totals[name].items():
+                counter.add_metric(values, total)
+            yield counter
+        admission, ledger, now = self._env.admission, self._ledger, self._env.clock.now()
+        scopes = [c.scope for c in admission.cooldowns.open.values() if c.until.timestamp() > now]
+        cooling = Counter((scope.provider, scope.level) for scope in scopes)
+        active = {(provider,): gate.active for provider, gate in admission.gates.items()}
+        queued = {(provider,): len(gate.queue) for provider, gate in admission.gates.items()}
+        yield _gauge("cooldowns", "Cooldowns in force.", ["provider", "level"], cooling)
+        yield _gauge("attempts_active", "Calls under way.", ["provider"], active)
+        yield _gauge("admission_queue_depth", "Operations awaiting a slot.", ["provider"], queued)
+        yield _gauge("ledger_queue_depth", "Events not yet durable.", [], {(): ledger.queue_depth})
+        yield _gauge("ledger_up", "1 while the ledger can be written.", [], {(): ledger.available})
+
+    def _observe(self, event: Event) -> None:
+        data = event.data
+        if type(data) is AttemptEnded:
+            provider, usage = data.provider, data.usage
+            self._add(
+                "attempts", 1, provider, data.outcome, data.failure.kind if data.failure else ""
+            )
+            for bucket in ("input", "cache_read", "cache_write", "output"):
+                self._add("tokens", getattr(usage, bucket), provider, bucket)
+            self._add("cost_usd", float(data.cost_usd or 0), provider)
+            self._add("unpriced_attempts", data.cost_usd is None, provider)
+        elif type(data) is OperationClosed:
+            self._add("operations", 1, data.outcome)
+            self._add("rescued_operations", data.rescued)
+        elif type(data) is CandidateSkipped:
+            self._add("skips", 1, data.provider, data.reason)
+        elif type(data) is CooldownOpened:
+            self._add("cooldowns_opened", 1, data.scope.level, data.cause)
+
+    def _add(self, name: str, amount: float, *labels: str) -> None:
+        totals = self._totals[name]
+        totals[labels] = totals.get(labels, 0) + amount
+
+
+def _gauge(name: str, meaning: str, labels: list[str], values: Mapping[Any, int]) -> Metric:
+    gauge = GaugeMetricFamily(f"tallygate_{name}", meaning, labels=labels)
+    for label_values, value in values.items():
+        gauge.add_metric(label_values, value)
+    return gauge
