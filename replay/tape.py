@@ -49,7 +49,7 @@ class _Playing(httpx.AsyncByteStream):
     def __init__(self, call: Call, faults: Faults) -> None:
         self._name = f"{call.started.provider}/{call.started.model}"
         ended = call.ended
-        reply = ended and ended.reply
+        reply = ended.reply if ended else None
         if ended and ended.outcome == "cancelled" and reply is None:
             reply = ReplyRecord(ending="left")  # the client hung up before the call left
         if ended is None or reply is None:
