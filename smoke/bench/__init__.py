@@ -1,0 +1,1 @@
+"""The benchmark of a running gateway. docs/performance.md has its figures and method."""
