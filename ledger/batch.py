@@ -8,7 +8,7 @@ from typing import Any
 import asyncpg
 
 from ledger.codec import clean, document_of
-from ledger.content import NOTHING, KnownChunks, Packer
+from ledger.content import NOTHING, KnownChunks, Packed, Packer, listed_in
 from ledger.database import Connection
 from ledger.events import Event
 
@@ -29,26 +29,30 @@ class Entry:
     event: Event
     content: bytes | None
     receipt: "asyncio.Future[bool] | None" = None
-    last: bool = False  # of the events that share its receipt
+    packed: Packed | None = None  # once its chunks have been uploaded ahead of it
 
     @property
     def size(self) -> int:
         return len(self.content or b"")
 
+    @property
+    def unpacked_size(self) -> int:
+        return 0 if self.packed else self.size
+
     def settle(self, stored: bool) -> None:
-        if self.receipt and not self.receipt.done() and (self.last or not stored):
+        if self.receipt and not self.receipt.done():
             self.receipt.set_result(stored)
 
 
 class Appender:
     def __init__(self, writer: int) -> None:
         self._writer = writer
-        self._known = KnownChunks()
+        self.known = KnownChunks()
 
     async def store(self, connection: Connection, batch: Sequence[Entry]) -> None:
         while True:
-            packer = Packer(self._known)
-            if sum(entry.size for entry in batch) < _THREADED_FROM_BYTES:
+            packer = Packer(self.known)
+            if sum(entry.unpacked_size for entry in batch) < _THREADED_FROM_BYTES:
                 rows = _rows(batch, packer)
             else:
                 rows = await asyncio.to_thread(_rows, batch, packer)
@@ -60,9 +64,18 @@ class Appender:
                 list(packer.new.values()),
                 list(packer.assumed),
             ):
-                self._known.add((*packer.new, *packer.assumed))
+                self.known.add((*packer.new, *packer.assumed))
                 return
-            self._known = KnownChunks()  # Some were pruned. The next round assumes none.
+            self.known = KnownChunks()  # Some were pruned. The next round assumes none.
+            for entry in batch:
+                entry.packed = None
+
+
+def _content(entry: Entry, packer: Packer) -> Packed:
+    if entry.packed:
+        packer.assumed.update(listed_in(entry.packed[2] or b""))
+        return entry.packed
+    return NOTHING if entry.content is None else packer.pack(entry.content)
 
 
 def _rows(batch: Sequence[Entry], packer: Packer) -> list[tuple[Any, ...]]:
@@ -76,7 +89,7 @@ def _rows(batch: Sequence[Entry], packer: Packer) -> list[tuple[Any, ...]]:
             event.task and clean(event.task),
             event.session and clean(event.session),
             document_of(event.data),
-            *(NOTHING if entry.content is None else packer.pack(entry.content)),
+            *_content(entry, packer),
         )
         for entry in batch
     ]

@@ -23,7 +23,7 @@ class Journal(Protocol):
         """False while events cannot be made durable."""
 
     def append(self, event: Event) -> None:
-        """Queues an event. Events are stored in the order in which they were queued."""
+        """Queues an event. A stream's events are stored in the order in which they were queued."""
 
     async def commit(self, *events: Event) -> bool:
         """Queues events and tells whether they became durable, within four seconds.

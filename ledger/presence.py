@@ -1,15 +1,25 @@
 """What gateways are doing at this moment."""
 
-from ledger.database import Database
+from ledger.database import Connection, Database
 from ledger.events import ConfigLoaded
 from ledger.reader import COLUMNS, event_from
 
 # A live writer holds an advisory lock on its id, which pg_locks shows in two halves.
-_LIVE_WRITERS = """
-    SELECT classid::bigint << 32 | objid::bigint FROM pg_locks
-    WHERE locktype = 'advisory' AND objsubid = 1 AND mode = 'ShareLock' AND granted
+_WRITER = "(classid::bigint << 32 | objid::bigint)"
+_SESSIONS = """
+    pg_locks WHERE locktype = 'advisory' AND objsubid = 1 AND mode = 'ShareLock' AND granted
         AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
 """
+_LIVE_WRITERS = f"SELECT {_WRITER} FROM {_SESSIONS}"
+
+
+async def end_earlier_sessions(connection: Connection, writer: int) -> None:
+    """One that the network lost may still be in a transaction, whose locks would stop a retry."""
+    await connection.execute(
+        f"SELECT pg_terminate_backend(pid) FROM {_SESSIONS} "
+        f"AND {_WRITER} = $1 AND pid <> pg_backend_pid()",
+        writer,
+    )
 
 
 async def running_config(db: Database) -> ConfigLoaded | None:

@@ -1,6 +1,6 @@
-"""The gateway's side of the ledger: one queue, served in order over one connection.
+"""The gateway's side of the ledger: one backlog, served over one connection.
 
-Whatever gathers in the queue during one commit goes into the next. An entry leaves the queue only
+Whatever gathers during one commit goes into the next. An entry leaves the backlog only
 once it is stored or refused, and storing it twice is harmless, so any failure is simply retried.
 """
 
@@ -9,42 +9,38 @@ import contextlib
 import dataclasses
 import secrets
 import time
-from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import datetime
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar
 
 import structlog
 
 from ledger import sql
+from ledger.abandoned import read_unclosed
+from ledger.backlog import Backlog, Question
 from ledger.batch import REFUSALS, Appender, Entry
 from ledger.codec import CONTENT_FIELDS, content_of
 from ledger.database import DATABASE_ERRORS, Connection, Database, describe
 from ledger.errors import LedgerError
-from ledger.events import Event, OperationClosed
+from ledger.events import Event
 from ledger.journal import Holder, SpendQuery, Standing
-from ledger.reader import read_events
+from ledger.presence import end_earlier_sessions
 from ledger.snapshots import Snapshot, snapshot
+from ledger.upload import Upload
 
 BUFFER_EVENTS_MAX = 100_000
 BUFFER_BYTES_MAX = 128 << 20
-BATCH_EVENTS_MAX = 500
-BATCH_BYTES_MAX = 4 << 20
+LINGER_S = 0.05  # how long an event that nobody awaits may wait for a commit to share
 COMMIT_DEADLINE_S = 3.5
 STALLED_AFTER_S = 3.0
-RECONNECT_AFTER_S = 60.0
+RECONNECT_AFTER_S = 5.0  # doubles, so that a statement that is only slow gets to finish
+RECONNECT_AFTER_MAX_S = 60.0
 FLUSH_DEADLINE_S = 5.0
 TICK_S = 0.25
 ABSENCE_S = 2.0  # A live writer notices a lost connection and is back within two ticks.
 
 T = TypeVar("T")
 log = structlog.get_logger()
-
-
-@dataclasses.dataclass(slots=True)
-class _Question:
-    ask: Callable[[Connection], Awaitable[Any]]
-    answer: asyncio.Future[Any]
 
 
 class Ledger:
@@ -58,8 +54,9 @@ class Ledger:
         self._id = secrets.randbits(62) + 1
         self._appender = Appender(self._id)
         self._connection: Connection | None = None
-        self._queue: deque[Entry | _Question] = deque()
-        self._queued_bytes = 0
+        self._backlog = Backlog()
+        self._upload: Upload | None = None
+        self._lingering = False
         self._dropped = 0
         self._wake = asyncio.Event()
         self._trouble: str | None = "it is not open"
@@ -77,7 +74,7 @@ class Ledger:
     async def __aexit__(self, *_: object) -> None:
         try:
             deadline = time.monotonic() + FLUSH_DEADLINE_S
-            while self._queue and time.monotonic() < deadline:
+            while self._backlog and time.monotonic() < deadline:
                 await asyncio.sleep(0.005)
         finally:
             self._turn_away("it is closed")
@@ -85,7 +82,7 @@ class Ledger:
                 task.cancel()
             self._disconnect()
             await asyncio.wait(self._tasks)
-            if lost := sum(isinstance(item, Entry) for item in self._queue) + self._dropped:
+            if lost := sum(isinstance(item, Entry) for item in self._backlog) + self._dropped:
                 log.error("ledger closed with events unstored", events=lost)
 
     @property
@@ -94,23 +91,25 @@ class Ledger:
 
     @property
     def queue_depth(self) -> int:
-        return len(self._queue)
+        return len(self._backlog)
 
     def append(self, event: Event) -> None:
-        self._enqueue(event, None, last=False)
+        self._enqueue(event, None)
+        if not self._lingering:
+            self._lingering = True
+            asyncio.get_running_loop().call_later(LINGER_S, self._stop_lingering)
 
     async def commit(self, *events: Event) -> bool:
-        if not events:
-            return self.available
         loop = asyncio.get_running_loop()
-        receipt: asyncio.Future[bool] = loop.create_future()
-        for number, event in enumerate(events, 1):
-            self._enqueue(event, receipt, last=number == len(events))
+        receipts: list[asyncio.Future[bool]] = [loop.create_future() for _ in events]
+        for event, receipt in zip(events, receipts, strict=True):
+            self._enqueue(event, receipt)
+        self._wake.set()
         if not self.available:
             return False
-        timer = loop.call_later(COMMIT_DEADLINE_S, _give_up, receipt)
+        timer = loop.call_later(COMMIT_DEADLINE_S, _give_up, receipts)
         try:
-            return await receipt
+            return all([await receipt for receipt in receipts])
         finally:
             timer.cancel()
 
@@ -129,7 +128,7 @@ class Ledger:
         self._standings_pending += 1
         try:
             standing, self._seen = await self._ask(
-                lambda connection: sql.standing(connection, queries, starts_since)
+                lambda connection: sql.standing(connection, queries, starts_since), after_all=True
             )
         finally:
             self._standings_pending -= 1
@@ -144,12 +143,8 @@ class Ledger:
         if not self.available:
             return []
         try:
-            return [
-                events
-                for operation in await self._claim_abandoned()
-                if (events := await self._history(operation))
-                and not any(isinstance(event.data, OperationClosed) for event in events)
-            ]
+            operations = await self._claim_abandoned()
+            return await read_unclosed(self._db, operations) if operations else []
         except LedgerError as error:
             log.warning("cannot look for abandoned operations", cause=str(error))
             return []
@@ -165,32 +160,32 @@ class Ledger:
         dead = [writer for _, writer in before & await self._ask(absent)]
         return await self._ask(lambda connection: sql.claim_operations(connection, dead))
 
-    async def _history(self, operation: str) -> list[Event]:
-        return [stored.event async for stored in read_events(self._db, operation=operation)]
+    def _stop_lingering(self) -> None:
+        self._lingering = False
+        if self._backlog:
+            self._wake.set()
 
-    def _enqueue(self, event: Event, receipt: asyncio.Future[bool] | None, last: bool) -> None:
-        entry = Entry(event, content_of(event.data) if self.keep_content else None, receipt, last)
-        if len(self._queue) >= BUFFER_EVENTS_MAX:
+    def _enqueue(self, event: Event, receipt: asyncio.Future[bool] | None) -> None:
+        entry = Entry(event, content_of(event.data) if self.keep_content else None, receipt)
+        if len(self._backlog) >= BUFFER_EVENTS_MAX:
             if not self._dropped:
                 log.error("ledger buffer is full: dropping new events")
             self._dropped += 1
             entry.settle(False)
             return
         if not self.available and (
-            entry.content is None or self._queued_bytes + entry.size > BUFFER_BYTES_MAX
+            entry.content is None or self._backlog.bytes + entry.size > BUFFER_BYTES_MAX
         ):
             # Who was called and what it cost matter more than what was said.
             bare = event.data.model_copy(update=dict.fromkeys(CONTENT_FIELDS[event.data.type]))
             entry.event, entry.content = dataclasses.replace(event, data=bare), None
-        self._queue.append(entry)
-        self._queued_bytes += entry.size
-        self._wake.set()
+        self._backlog.add(entry)
 
-    async def _ask(self, ask: Callable[[Connection], Awaitable[T]]) -> T:
+    async def _ask(self, ask: Callable[[Connection], Awaitable[T]], after_all: bool = False) -> T:
         if self._trouble is not None:
             raise _unavailable(self._trouble)
         answer: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._queue.append(_Question(ask, answer))
+        self._backlog.ask(Question(ask, answer), after_all=after_all)
         self._wake.set()
         return await answer
 
@@ -198,13 +193,13 @@ class Ledger:
         failures = 0
         # A driver's clean-up can turn a cancellation into another error.
         while not self._tasks[0].cancelling():
-            if not (self._queue or self._poll_due or failures):
-                self._wake.clear()
+            if not failures:
                 await self._wake.wait()
+            self._wake.clear()
             self._busy_since = time.monotonic()
             try:
-                await self._step()
-            except Exception as error:  # Whatever it was, the queue must go on being served.
+                wrote = await self._step()
+            except Exception as error:  # Whatever it was, the backlog must go on being served.
                 self._disconnect()
                 failures += 1
                 if failures > 1:  # One lost connection is not an outage.
@@ -212,34 +207,40 @@ class Ledger:
                     await asyncio.sleep(TICK_S)
             else:
                 failures = 0
-                if self._trouble is not None:
+                # A database that is full or read-only still answers questions.
+                if self._trouble is not None and (wrote or not self._backlog):
                     log.info("ledger is available again", dropped_events=self._dropped)
                     self._trouble, self._dropped = None, 0
             self._busy_since = None
 
-    async def _step(self) -> None:
+    async def _step(self) -> bool:
+        """Takes one turn at each kind of work, and tells whether it wrote events."""
         connection = self._connection or await self._connect()
-        if self._poll_due or not self._queue:
+        if self._poll_due:
             await self._poll(connection)
             self._poll_due = False
-        if not self._queue:
-            return
-        if isinstance(question := self._queue[0], _Question):
-            await _answer(connection, question)
-            self._queue.popleft()
+        if bulky := self._backlog.next_bulky():
+            await self._upload_slice(connection, bulky)
         else:
-            await self._write(connection, self._next_batch())
+            self._upload = None
+        ready, batch = self._backlog.ready, self._backlog.next_batch()
+        if len(ready) > max(len(batch), 1):
+            self._wake.set()
+        if batch:
+            await self._write(connection, batch)
+        elif ready and isinstance(question := ready[0], Question):
+            await _answer(connection, question)
+            self._backlog.retire_first()
+        return bool(batch)
 
-    def _next_batch(self) -> list[Entry]:
-        batch, size = list[Entry](), 0
-        for item in self._queue:
-            if isinstance(item, _Question) or len(batch) == BATCH_EVENTS_MAX:
-                break
-            size += item.size
-            if batch and size > BATCH_BYTES_MAX:
-                break
-            batch.append(item)
-        return batch
+    async def _upload_slice(self, connection: Connection, bulky: Entry) -> None:
+        if self._upload is None or self._upload.entry is not bulky:
+            self._upload = Upload(bulky, self._appender.known)
+            self._upload.packing.add_done_callback(lambda _: self._wake.set())
+        elif self._upload.packing.done():
+            if await self._upload.advance(connection):
+                self._backlog.rejoin(bulky)
+            self._wake.set()
 
     async def _write(self, connection: Connection, batch: list[Entry]) -> None:
         started = time.monotonic()
@@ -261,8 +262,7 @@ class Ledger:
 
     def _retire(self, batch: list[Entry], stored: bool) -> None:
         for entry in batch:
-            self._queue.popleft()
-            self._queued_bytes -= entry.size
+            self._backlog.retire_first()
             entry.settle(stored)
 
     async def _poll(self, connection: Connection) -> None:
@@ -278,15 +278,18 @@ class Ledger:
 
     async def _watch(self) -> None:
         # Counting ticks, not seconds, keeps a suspended process from blaming the database.
-        step, ticks = None, 0
+        step, ticks, patience_s = None, 0, RECONNECT_AFTER_S
         while True:
             await asyncio.sleep(TICK_S)
             ticks = ticks + 1 if self._busy_since is not None and self._busy_since == step else 0
             step = self._busy_since
             if ticks * TICK_S >= STALLED_AFTER_S:
                 self._go_down("the database does not answer")
-            if ticks * TICK_S >= RECONNECT_AFTER_S:
+            if ticks * TICK_S >= patience_s:
                 self._disconnect()
+                ticks, patience_s = 0, min(2 * patience_s, RECONNECT_AFTER_MAX_S)
+            elif self.available:
+                patience_s = RECONNECT_AFTER_S
             self._poll_due = True
             self._wake.set()
 
@@ -296,12 +299,13 @@ class Ledger:
         except LedgerError:
             await self._db.revive()
             connection = await self._db.connect()
+        self._connection = connection  # from here on, the watch can cut it
         try:
             await sql.announce(connection, self._id)
+            await end_earlier_sessions(connection, self._id)
         except DATABASE_ERRORS as error:
-            connection.terminate()
+            self._disconnect()
             raise _unavailable(describe(error)) from error
-        self._connection = connection
         return connection
 
     def _disconnect(self) -> None:
@@ -316,14 +320,14 @@ class Ledger:
 
     def _turn_away(self, cause: str) -> None:
         self._trouble = cause
-        for item in self._queue:
+        for item in self._backlog:
             if isinstance(item, Entry):
                 item.settle(False)
             elif not item.answer.done():
                 item.answer.set_exception(_unavailable(cause))
 
 
-async def _answer(connection: Connection, question: _Question) -> None:
+async def _answer(connection: Connection, question: Question) -> None:
     if question.answer.done():
         return
     try:
@@ -342,9 +346,10 @@ def _unavailable(cause: str) -> LedgerError:
     return LedgerError(f"the ledger is unavailable: {cause}")
 
 
-def _give_up(receipt: asyncio.Future[bool]) -> None:
-    if not receipt.done():
-        receipt.set_result(False)
+def _give_up(receipts: list[asyncio.Future[bool]]) -> None:
+    for receipt in receipts:
+        if not receipt.done():
+            receipt.set_result(False)
 
 
 def _notify(callback: Callable[[T], None] | None, value: T) -> None:

@@ -5,5 +5,8 @@ wires/     how each protocol's servers say it, one file per protocol
 provider   the loopback server that plays scripts and records calls
 gateway    the real command, in a home of its own
 story      its ledger, read back
+load       clients that keep asking, and the audit of the ledger against the provider's count
+faults     kills, outages and lost acknowledgements under that load
+relay      a connection to Postgres that loses replies
 clients/   conversations through the vendors' SDKs, one file per protocol
 """

@@ -42,11 +42,12 @@ def is_listening(port):
 class Gateway:
     """A context manager that owns the home. With no `database_url`, Postgres is embedded."""
 
-    def __init__(self, database_url=None):
+    def __init__(self, database_url=None, log_path=None):
         # Not under pytest's tmp_path, which the user that runs Postgres for root cannot enter.
         self._folder = tempfile.TemporaryDirectory(prefix="tg-")
         self.home = Path(self._folder.name)
         self.config_path = self.home / "tallygate.toml"
+        self.log_path = log_path or self.home / "serve.log"
         self.token = f"owner-{secrets.token_hex(16)}"
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
@@ -87,13 +88,23 @@ class Gateway:
         draft.write_text(text)
         draft.replace(self.config_path)
 
-    def start(self, *arguments):
-        with (self.home / "serve.log").open("ab") as log:
+    def launch(self, *arguments):
+        with self.log_path.open("ab") as log:
             command = [COMMAND, *(arguments or ["serve"]), "--port", str(self.port)]
             self.process = subprocess.Popen(command, env=self.env, stdout=log, stderr=log)
-        eventually(lambda: self.process.poll() is not None or is_listening(self.port), "the start")
+
+    def is_up(self):
         assert self.process.poll() is None, self.log
+        return is_listening(self.port)
+
+    def start(self, *arguments):
+        self.launch(*arguments)
+        eventually(self.is_up, "the start")
         return self
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
 
     def stop(self):
         if self.process and self.process.poll() is None:
@@ -105,7 +116,7 @@ class Gateway:
 
     @property
     def log(self):
-        return (self.home / "serve.log").read_text()
+        return self.log_path.read_text() if self.log_path.is_file() else ""
 
     def conversation(self, protocol, model="default", task=None, **options):
         url = f"{self.url}/t/{task}" if task else self.url

@@ -91,20 +91,20 @@ class Runtime:
         log_config(config)
 
     async def close_abandoned(self) -> None:
-        for events in await self.ledger.abandoned():
-            await close_interrupted(self.env, self._config, events)
+        async with asyncio.TaskGroup() as closings:  # together, they share commits
+            for events in await self.ledger.abandoned():
+                closings.create_task(close_interrupted(self.env, self._config, events))
 
     async def upkeep(self) -> None:
         while True:
-            await asyncio.sleep(UPKEEP_INTERVAL_S)
             try:
                 await self.config()
-                if self.ledger.available:
-                    await self.close_abandoned()
+                await self.close_abandoned()
             except LedgerError as error:
                 log.warning("upkeep put off", reason=str(error))
             except Exception:
                 log.exception("upkeep failed")
+            await asyncio.sleep(UPKEEP_INTERVAL_S)
 
     def retain_days(self) -> int | None:
         return self._config.settings.ledger.retain_days
@@ -136,7 +136,6 @@ async def open_runtime(loaded: Loaded) -> AsyncIterator[Runtime]:
     ):
         runtime = Runtime(loaded, database, ledger, network)
         await runtime.adopt(loaded.config)
-        await runtime.close_abandoned()
         upkeep = asyncio.create_task(runtime.upkeep())
         retention = asyncio.create_task(enforce_retention(database, runtime.retain_days))
         try:

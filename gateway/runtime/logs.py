@@ -1,6 +1,8 @@
 """Logs go to stderr: readable on a terminal, JSON otherwise. They hold no prompt or answer."""
 
+import contextlib
 import logging
+import os
 import sys
 
 import orjson
@@ -20,6 +22,16 @@ from ledger.events import (
 log = structlog.get_logger()
 
 
+class _Stderr:
+    """A log that cannot be written, as on a full disk, must not stop the work that it tells of."""
+
+    def msg(self, line: str) -> None:
+        with contextlib.suppress(OSError):
+            os.write(2, f"{line}\n".encode(errors="backslashreplace"))
+
+    debug = info = warning = error = exception = critical = msg
+
+
 def configure_logs(level: int = logging.INFO) -> None:
     stamp: list[Processor] = [structlog.processors.add_log_level]
     render: list[Processor]
@@ -34,7 +46,7 @@ def configure_logs(level: int = logging.INFO) -> None:
     structlog.configure(
         processors=[*stamp, *render],
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        logger_factory=lambda *_: _Stderr(),
         cache_logger_on_first_use=True,
     )
     libraries = logging.StreamHandler()

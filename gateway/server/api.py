@@ -23,8 +23,10 @@ from gateway.server.responder import Responder, json_response, refusal
 from gateway.server.service import Service
 
 BODY_BYTES_MAX = 64 << 20
+TOO_LARGE = f"The request is larger than {BODY_BYTES_MAX >> 20} MiB."
 MODEL_LISTS = ("/v1/models", "/v1beta/models")
 INTERNAL = Problem("internal", "The gateway met an error of its own; its log has the details.")
+STOPPING = Problem("unavailable", "The gateway is stopping.", 1)
 
 
 def split_task(path: str) -> tuple[str | None, str]:
@@ -51,16 +53,15 @@ def dialect(request: Request) -> Codec:
 
 
 async def read_limited(request: Request) -> bytes:
-    too_large = Refused("too_large", f"The request is larger than {BODY_BYTES_MAX >> 20} MiB.")
     if int(request.headers.get("content-length", 0)) > BODY_BYTES_MAX:
-        raise too_large
+        raise Refused("too_large", TOO_LARGE)
     if request.headers.get("content-encoding", "identity") != "identity":
         raise Refused("bad_request", "Send the request body without a content-encoding.")
     chunks, size = [], 0
     async for chunk in request.stream:  # type: ignore[union-attr]
         chunks.append(chunk)
         if (size := size + len(chunk)) > BODY_BYTES_MAX:
-            raise too_large
+            raise Refused("too_large", TOO_LARGE)
     return b"".join(chunks)
 
 
@@ -148,6 +149,10 @@ class Api:
     async def _run(self, order: Order, deliver: Deliver) -> Finished | Problem:
         try:
             return await self._service.operate(order, deliver)
+        except asyncio.CancelledError as cancelled:
+            if STOPPING not in cancelled.args:
+                raise
+            return STOPPING
         except Exception:
             # Left to Sanic, it would end a started stream as if the answer were whole.
             log.exception("operation crashed", operation=order.id)

@@ -8,7 +8,7 @@ from sanic.exceptions import SanicException
 
 from gateway.protocols.codec import Cause, Problem
 from gateway.runtime.logs import log
-from gateway.server.api import BODY_BYTES_MAX, INTERNAL, Api, dialect
+from gateway.server.api import BODY_BYTES_MAX, INTERNAL, STOPPING, Api, dialect
 from gateway.server.responder import json_response, refusal
 from gateway.server.service import Service
 
@@ -44,7 +44,7 @@ def create_app(service: Service, api: Api) -> App:
     async def last_resort(request: Request, error: BaseException) -> HTTPResponse:
         problem = INTERNAL
         if isinstance(error, asyncio.CancelledError):
-            problem = Problem("unavailable", "The gateway is stopping.", 1)
+            problem = STOPPING
         elif isinstance(error, SanicException) and error.status_code < 500:
             problem = Problem(CAUSES.get(error.status_code, "bad_request"), str(error))
         else:

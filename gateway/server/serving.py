@@ -10,10 +10,12 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from gateway.runtime.logs import log
+from gateway.server.api import STOPPING
 from gateway.server.app import App
 from ledger.errors import UserError
 
-DRAIN_S = 15
+DRAIN_S = 20  # with the flush, inside the 30 s that Kubernetes allows by default
+FAREWELL_S = 2
 BACKLOG = 4096
 
 
@@ -79,13 +81,22 @@ async def serve(
     await signals.stop.wait()
     server.server.close()
     log.info("stopping", running=len(running))
-    deadline = time.monotonic() + DRAIN_S
-    while server.connections and time.monotonic() < deadline and not signals.hurry:
-        for connection in list(server.connections):
-            connection.close_if_idle()
-        await asyncio.sleep(0.02)
+    await _drain(server, DRAIN_S, lambda: signals.hurry)
+    # A client whose connection is still there is told why, in its own protocol.
+    for task in filter(None, running):
+        task.cancel(STOPPING)
+    await _drain(server, FAREWELL_S, lambda: False)
     for connection in list(server.connections):
         connection.abort()
     # Their last events must be queued before the ledger is flushed.
     if unfinished := [task for task in running if task]:
-        await asyncio.wait(unfinished, timeout=3)
+        await asyncio.wait(unfinished, timeout=FAREWELL_S)
+
+
+async def _drain(server: Any, seconds: float, enough: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + seconds
+    while server.connections and time.monotonic() < deadline and not enough():
+        for connection in list(server.connections):
+            if not connection.close_if_idle():
+                connection.http.keep_alive = False  # or a busy client would never be seen idle
+        await asyncio.sleep(0.02)

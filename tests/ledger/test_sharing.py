@@ -106,7 +106,8 @@ async def test_a_dead_writers_work_goes_to_one_gateway_and_a_live_ones_to_none(d
         assert await dead.commit(*left, *operation())
     assert await other.commit(*operation()[:2])
     found = await asyncio.gather(ledger.abandoned(), other.abandoned())
-    assert sorted(found, key=len) == [[], [left]]
+    nothing, [history] = sorted(found, key=len)
+    assert (nothing, history[1:], history[0].data.request) == ([], left[1:], None)
 
 
 async def test_a_writer_that_is_reconnecting_is_left_alone(ledger, other, sql):
