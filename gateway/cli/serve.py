@@ -1,4 +1,10 @@
+import resource
+import sys
+
 import click
+
+# Each stream holds two sockets, and shells start with a limit of 1,024, or 256 on macOS.
+OPEN_FILES = 10_240 if sys.platform == "darwin" else 65_536
 
 
 @click.command()
@@ -15,4 +21,12 @@ def command(host: str, port: int, allowed_hosts: tuple[str, ...]) -> None:
     """Run the gateway."""
     from gateway.server.main import run_gateway
 
+    _allow_open_files()
     run_gateway(host, port, allowed_hosts)
+
+
+def _allow_open_files() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = OPEN_FILES if hard == resource.RLIM_INFINITY else min(OPEN_FILES, hard)
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
