@@ -13,6 +13,7 @@ from sqlalchemy import (
     Date,
     Select,
     Subquery,
+    Text,
     and_,
     cast,
     exists,
@@ -22,11 +23,10 @@ from sqlalchemy import (
     select,
     union_all,
 )
-from sqlalchemy.exc import DBAPIError
-from sqlalchemy.ext.asyncio import AsyncConnection
+from sqlalchemy.dialects.postgresql.asyncpg import PGDialect_asyncpg
 
 from ledger.codec import clean
-from ledger.database import DATABASE_ERRORS, Database, describe
+from ledger.database import DATABASE_ERRORS, Connection, Database, describe
 from ledger.errors import LedgerError
 from ledger.schema import attempts
 from replay.repricing import RECORDED, Pricing, Tariffs, repriced
@@ -36,6 +36,7 @@ Key = str | int | None
 DIMENSIONS = ("task", "session", "client", "provider", "model", "key", "day", "month", "kind")
 _CALENDAR = {"day": "%Y-%m-%d", "month": "%Y-%m"}
 _ROWS_PER_FETCH = 2000
+_DIALECT = PGDialect_asyncpg()  # type: ignore[no-untyped-call]
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,27 +105,33 @@ async def read_report(db: Database, query: Query) -> Report:
 @contextlib.asynccontextmanager
 async def open_snapshot(db: Database, query: Query) -> AsyncIterator["Snapshot"]:
     settings = {"TimeZone": query.zone.key, "jit": "off", "work_mem": "16MB"}
-    async with contextlib.AsyncExitStack() as stack:
+    configured = select(*(func.set_config(name, value, True) for name, value in settings.items()))
+    # Not `db.connection()`, which would blame the database for a file that cannot be written.
+    connection = await db.connect()
+    try:
         with _reading():
-            connection = await stack.enter_async_context(db.engine.connect())
-            await connection.execution_options(isolation_level="REPEATABLE READ")
-            await connection.execute(
-                select(*(func.set_config(name, value, True) for name, value in settings.items()))
-            )
+            await connection.transaction(isolation="repeatable_read", readonly=True).start()
+            await connection.execute(*_compiled(configured))
             pricing = RECORDED
             if query.reprice:
                 used = select(attempts.c.provider, attempts.c.model, RECORDED.billing).distinct()
-                found = await connection.execute(used.where(*_conditions(query)))
-                pricing = repriced(found, query.reprice, datetime.now(UTC).date())
+                found = await connection.fetch(*_compiled(used.where(*_conditions(query))))
+                pricing = repriced(map(tuple, found), query.reprice, datetime.now(UTC).date())
         yield Snapshot(connection, query, pricing)
+    finally:
+        connection.terminate()
+
+
+def _compiled(statement: Select[Any]) -> tuple[Any, ...]:
+    """The SQL, then its values. SQLAlchemy's async engine imports its ORM, which is slow."""
+    compiled = statement.compile(dialect=_DIALECT).construct_expanded_state()
+    return compiled.statement, *compiled.positional_parameters
 
 
 @contextlib.contextmanager
 def _reading() -> Iterator[None]:
     try:
         yield
-    except DBAPIError as error:
-        raise LedgerError(f"cannot read the ledger: {describe(error.orig or error)}") from error
     except DATABASE_ERRORS as error:
         raise LedgerError(f"cannot read the ledger: {describe(error)}") from error
 
@@ -132,7 +139,7 @@ def _reading() -> Iterator[None]:
 class Snapshot:
     """The attempts that a query selects, as of one instant: all its answers agree."""
 
-    def __init__(self, connection: AsyncConnection, query: Query, pricing: Pricing) -> None:
+    def __init__(self, connection: Connection, query: Query, pricing: Pricing) -> None:
         self._connection, self._query, self._pricing = connection, query, pricing
 
     async def total(self, rows: list[Row]) -> Sums:
@@ -158,17 +165,18 @@ class Snapshot:
     def attempt_batches(self, columns: Sequence[str]) -> AsyncIterator[Sequence[Any]]:
         """Single attempts, oldest first."""
         a = self._selected().c
-        chosen = select(*(a[name] for name in columns))
+        as_text = {"operation": cast(a.operation, Text).label("operation_id")}
+        chosen = select(*(as_text.get(name, a[name]) for name in columns))
         return self._batches(chosen.order_by(a.started_at, a.operation, a.attempt))
 
     async def _all(self, statement: Select[Any]) -> Sequence[Any]:
         with _reading():
-            return (await self._connection.execute(statement)).all()
+            return await self._connection.fetch(*_compiled(statement))
 
     async def _batches(self, statement: Select[Any]) -> AsyncIterator[Sequence[Any]]:
         with _reading():
-            result = await self._connection.stream(statement)
-            while batch := await result.fetchmany(_ROWS_PER_FETCH):
+            cursor = await self._connection.cursor(*_compiled(statement))
+            while batch := await cursor.fetch(_ROWS_PER_FETCH):
                 yield batch
 
     def _selected(self, *also: ColumnElement[bool]) -> Subquery:

@@ -1,5 +1,7 @@
 """The `tallygate` command. A subcommand's module is imported only when it runs, to start fast."""
 
+import atexit
+import gc
 import importlib
 from typing import Any
 
@@ -17,6 +19,13 @@ COMMANDS = [
     "ledger",
     "replay",
 ]
+READERS = {"status", "report", "show", "ledger"}
+
+
+def _collect_less() -> None:
+    """Searching the imports for garbage, as they load and at the exit, is a quarter of a read."""
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
 
 
 class Commands(click.Group):
@@ -26,6 +35,8 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
+        if cmd_name in READERS:
+            _collect_less()
         command: click.Command = importlib.import_module(f"gateway.cli.{cmd_name}").command
         return command
 
