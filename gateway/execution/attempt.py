@@ -63,9 +63,16 @@ class Attempt:
         return round((self._clock.monotonic() - self._sent_at) * 1000)
 
     async def run(self, request: httpx.Request, listener: Listener) -> Failure | None:
+        self._listener = listener
+        try:
+            return await self._run(request)
+        finally:
+            # It refers back to us, and that cycle would keep the whole request in memory.
+            del self._listener
+
+    async def _run(self, request: httpx.Request) -> Failure | None:
         self._sent_at = self._clock.monotonic()
         self._deadline = self._sent_at + self._timeouts.first_token_s
-        self._listener = listener
         try:
             async with asyncio.timeout(None) as self._limit:
                 self._arm()

@@ -17,10 +17,12 @@ class InputSize:
 
     def __init__(self, request: Request, clock: Clock) -> None:
         self._request, self._clock = request, clock
-        self._tokens = guess_request(request)
+        self._tokens: int | None = None
         self._counted = False
 
     def guess(self, prefix: str) -> int:
+        if self._tokens is None:
+            self._tokens = guess_request(self._request)
         return self._tokens + len(prefix) // CHARACTERS_PER_TOKEN
 
     async def count(self, prefix: str) -> int:

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import partial
 
 from gateway.execution import metering, records
 from gateway.execution.answer import Answer
@@ -11,7 +12,7 @@ from gateway.execution.attempt import Attempt, Listener
 from gateway.execution.calls import http_request
 from gateway.execution.consequences import Consequences
 from gateway.execution.environment import Environment
-from gateway.execution.order import Order
+from gateway.execution.order import LARGE_BODY_BYTES, Order
 from gateway.execution.recorder import Recorder
 from gateway.execution.redaction import redactor_for
 from gateway.execution.selection import Admitted, Selection
@@ -73,7 +74,9 @@ class Operation:
         """Returns once the closing events are committed. Cancel it when the client hangs up."""
         if not self._env.journal.available:
             return LEDGER_DOWN
-        self._recorder.append(records.opened(self._order, self._redactor))
+        describe = partial(records.opened, self._order, self._redactor)
+        large = len(self._order.body) > LARGE_BODY_BYTES
+        self._recorder.append(await self._env.clock.offload(describe) if large else describe())
         try:
             return await self._run()
         except asyncio.CancelledError:

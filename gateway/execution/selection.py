@@ -134,7 +134,9 @@ class Selection:
 
     async def _write(self, seat: Seat, key: Key) -> Obstacle | None:
         order, context = self._order, seat.candidate.model.context
-        tokens = self._size.guess(self._prefix)
+        large = len(order.body) > LARGE_BODY_BYTES
+        guess = partial(self._size.guess, self._prefix)
+        tokens = await self._env.clock.offload(guess) if large else guess()
         near_the_limit = context is not None and tokens > context / 2
         if near_the_limit:
             tokens = await self._size.count(self._prefix)
@@ -148,9 +150,7 @@ class Selection:
             input_tokens=tokens,
             trim=order.plan.trim,
         )
-        slow = len(order.body) > LARGE_BODY_BYTES or (
-            order.plan.trim and (near_the_limit or bool(seat.cures))
-        )
+        slow = large or (order.plan.trim and (near_the_limit or bool(seat.cures)))
         try:
             self._calls[seat, key] = await self._env.clock.offload(write) if slow else write()
         except TooLong as fault:

@@ -125,13 +125,12 @@ class _Cleaner:
         self._newest = False
 
     def messages(self, messages: list[Message]) -> list[Message]:
-        answered = max(
-            (i for i, m in enumerate(messages[:-1]) if m.role == "assistant"), default=-1
-        )
+        earlier = reversed(range(len(messages) - 1))
+        answered = next((i for i in earlier if messages[i].role == "assistant"), -1)
         result = []
         for index, message in enumerate(messages):
             self._newest = index > answered
-            message = with_parts(message, [p for p in map(self._part, message.parts) if p])
+            message = with_parts(message, [*filter(None, map(self._part, message.parts))])
             if message.role == "system" and not (self._like and self._target.quirks.late_system):
                 # Moving it to the top would break the provider's cache on every turn.
                 message = Message("user", message.parts)
@@ -145,7 +144,7 @@ class _Cleaner:
         if isinstance(part, Thinking):
             return self._thinking(part)
         if isinstance(part, ToolResult):
-            content = [kept for kept in map(self._content, part.content) if kept]
+            content = [*filter(None, map(self._content, part.content))]
             return part if content == part.content else replace(part, content=content)
         return self._content(part)
 

@@ -45,6 +45,8 @@ def joined(messages: list[Message]) -> list[Message]:
 
 def paired(messages: list[Message], dialect: Dialect, quirks: Quirks) -> list[Message]:
     pairing = _Pairing(dialect, quirks)
+    if pairing.is_sound(messages):
+        return messages
     for message in messages:
         pairing.add(message)
     return [message for exchange in pairing.exchanges for message in _in_order(exchange, dialect)]
@@ -59,6 +61,28 @@ class _Pairing:
         self._form = quirks.call_id_form
         self._taken: set[str] = set()
         self._waiting: dict[str, tuple[_Exchange, deque[str]]] = {}
+
+    def is_sound(self, messages: list[Message]) -> bool:
+        """Nearly every history needs no repair, and seeing that is far cheaper than making one."""
+        ids: list[str] = []
+        awaited: set[str] = set()
+        for message in messages:
+            if message.role == "assistant":
+                if awaited:
+                    return False
+                for part in message.parts:
+                    if type(part) is ToolCall:
+                        ids.append(part.id)
+                        awaited.add(part.id)
+                continue
+            for part in message.parts:
+                if type(part) is ToolResult and part.call_id in awaited:
+                    awaited.remove(part.call_id)
+                elif awaited or type(part) is ToolResult:
+                    return False
+        if awaited or len(set(ids)) < len(ids):
+            return False
+        return not ids or (self._form != "function_index" and all(map(self._fits, ids)))
 
     def add(self, message: Message) -> None:
         parts: list[Part] = []
@@ -97,13 +121,13 @@ class _Pairing:
             return f"functions.{call.name}:{position}"
         short = self._form == "nine_characters"
         new_id = call.id
-        while new_id in self._taken or not self._fits(new_id, short):
+        while new_id in self._taken or not self._fits(new_id):
             seed = f"{new_id}/{position}"
             new_id = digest(seed, 9) if short else f"call_{digest(seed, 24)}"
         return new_id
 
-    def _fits(self, call_id: str, short: bool) -> bool:
-        if short:
+    def _fits(self, call_id: str) -> bool:
+        if self._form == "nine_characters":
             return len(call_id) == 9 and call_id.isascii() and call_id.isalnum()
         return self._pattern.fullmatch(call_id) is not None
 

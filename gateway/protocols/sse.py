@@ -38,24 +38,29 @@ class Splitter:
             lines[0] = bytes(self._line) + lines[0]
             self._line.clear()
         for line in lines:
-            if line:
-                self._field(line)
+            if not line:
+                event, data = self._event, self._data
+                self._event, self._data, self._size = b"", [], 0
+                if data:
+                    yield event, b"\n".join(data)
                 continue
-            event, data = self._event, self._data
-            self._event, self._data, self._size = b"", [], 0
-            if data:
-                yield event, b"\n".join(data)
+            self._size += len(line)
+            if self._size > MAX_FRAME_BYTES:
+                raise _too_long()
+            if line[:6] == b"data: ":  # nearly every line
+                self._data.append(line[6:])
+            else:
+                self._field(line)
         if rest:
             self._line += rest
-            _check_size(self._size + len(self._line))
+            if self._size + len(self._line) > MAX_FRAME_BYTES:
+                raise _too_long()
 
     def close(self) -> Iterator[tuple[bytes, bytes]]:
         """The frame that no blank line ended, which may be cut short."""
         return self.feed(b"\r\n\n")
 
     def _field(self, line: bytes) -> None:
-        self._size += len(line)
-        _check_size(self._size)
         name, _, value = line.partition(b":")
         value = value.removeprefix(b" ")
         name = name.removeprefix(_BOM)
@@ -68,6 +73,5 @@ class Splitter:
             self._data.append(value)
 
 
-def _check_size(size: int) -> None:
-    if size > MAX_FRAME_BYTES:
-        raise MalformedReply(f"a frame of the reply is over {MAX_FRAME_BYTES >> 20} MiB")
+def _too_long() -> MalformedReply:
+    return MalformedReply(f"a frame of the reply is over {MAX_FRAME_BYTES >> 20} MiB")

@@ -30,11 +30,13 @@ def read_body(raw: bytes) -> Json:
 def loads(raw: bytes) -> Any:
     """Raises ValueError. Half a surrogate pair, which JavaScript writes, becomes U+FFFD."""
     try:
-        value = _parse(raw)
+        value = orjson.loads(raw)
     except orjson.JSONDecodeError as error:
-        if "surrogate" not in error.msg:
+        if "depth limit" in error.msg:  # the parser's own, which lies beyond ours
+            raise ValueError(_TOO_DEEP) from error
+        if "surrogate" not in error.msg or (mended := _mend_surrogates(raw)) == raw:
             raise
-        value = _parse(_SURROGATES.sub(lambda m: rb"\ufffd" if m[1] else m[0], raw))
+        return loads(mended)
     if len(raw) > 2 * MAX_NESTING:
         _check_nesting(value)
     return value
@@ -61,13 +63,8 @@ def present(**fields: Any) -> Json:
     return {key: value for key, value in fields.items() if value is not None}
 
 
-def _parse(raw: bytes) -> Any:
-    try:
-        return orjson.loads(raw)
-    except orjson.JSONDecodeError as error:
-        if "depth limit" in error.msg:  # the parser's own, which lies beyond ours
-            raise ValueError(_TOO_DEEP) from error
-        raise
+def _mend_surrogates(raw: bytes) -> bytes:
+    return _SURROGATES.sub(lambda m: rb"\ufffd" if m[1] else m[0], raw)
 
 
 def _check_nesting(value: Any) -> None:

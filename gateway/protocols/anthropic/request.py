@@ -84,10 +84,10 @@ def _system(body: Json) -> list[Text]:
 
 def _message(node: Json, where: str, handles: list[str]) -> Message:
     role = fields.one_of(node, "role", _ROLES, where)
-    if isinstance(node.get("content"), str):
-        return Message(role, [Text(node["content"])], node)
+    if isinstance(content := node.get("content"), str):
+        return Message(role, [Text(content)], node)
     settings_only = role == "system" and "content" not in node
-    if not isinstance(node.get("content"), list) and not settings_only:
+    if not isinstance(content, list) and not settings_only:
         raise BadRequest(f"{where}content: must be a string or an array")
     message = Message(role, [], node)
     call_signature: Signature | None = None
@@ -116,6 +116,8 @@ def _text(block: Json, where: str) -> Text:
 
 
 def _cache(block: Json, where: str) -> Json | None:
+    if "cache_control" not in block:
+        return None
     return fields.optional(block, "cache_control", dict, where)
 
 
@@ -210,9 +212,8 @@ def _tools(body: Json, messages: list[Message]) -> list[Tool]:
     """Those declared, deferred or not, and then those defined in mid-conversation."""
     declared = [_tool(node, where) for node, where in fields.objects(body, "tools")]
     inline: dict[str, Tool] = {}
-    for part in (part for message in messages for part in message.parts):
-        adds = isinstance(part, Opaque) and part.label == "tool_addition"
-        if adds and part.native and (definition := part.native["tool"].get("definition")):
+    for part in (p for message in messages for p in message.parts if type(p) is Opaque):
+        if part.label == "tool_addition" and (definition := part.native["tool"].get("definition")):
             tool = _tool(definition, "")
             inline[tool.name] = tool
     names = {tool.name for tool in declared}
@@ -244,8 +245,10 @@ def _tool_choice(node: Json) -> ToolChoice:
 def _reasoning(body: Json, config: Json) -> Level | None:
     effort = EFFORTS.get(fields.optional(config, "effort", str, "output_config.") or "")
     # A system message may change the effort from its place onward.
-    for node, where in fields.objects(body, "messages"):
-        if later := fields.optional(node, "output_config", dict, where):
+    for index, node in enumerate(body["messages"]):
+        if "output_config" in node:
+            where = f"messages.{index}."
+            later = fields.optional(node, "output_config", dict, where) or {}
             named = fields.optional(later, "effort", str, f"{where}output_config.")
             effort = EFFORTS.get(named or "", effort)
     thinking = fields.optional(body, "thinking", dict)

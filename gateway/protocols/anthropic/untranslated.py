@@ -9,11 +9,11 @@ _TOP = frozenset(
 )
 # A block of any other type is named whole when it is dropped.
 _BLOCKS = {
-    "text": ("type", "text"),
-    "image": ("type", "source"),
-    "document": ("type", "source", "title"),
-    "tool_use": ("type", "id", "name", "input"),
-    "tool_result": ("type", "tool_use_id", "content", "is_error"),
+    "text": {"type", "text"},
+    "image": {"type", "source"},
+    "document": {"type", "source", "title"},
+    "tool_use": {"type", "id", "name", "input"},
+    "tool_result": {"type", "tool_use_id", "content", "is_error"},
 }
 
 
@@ -31,10 +31,17 @@ def untranslated(body: Json) -> list[str]:
             found.note(tool, "tools", ("type", "name", "description", "input_schema"))
     for message in body["messages"]:
         found.note(message, "messages", ("role", "content", "output_config"))
-        found.note(message.get("output_config"), "messages.output_config", ("effort",))
+        if "output_config" in message:
+            found.note(message["output_config"], "messages.output_config", ("effort",))
         for block in children(message, "content"):
-            inner = children(block, "content") if block["type"] == "tool_result" else []
-            for node in (block, *inner):
-                if known := _BLOCKS.get(node["type"]):
-                    found.note(node, node["type"], known)
+            _note_block(found, block)
+            if block["type"] == "tool_result":
+                for inner in children(block, "content"):
+                    _note_block(found, inner)
     return [key for key in body if key not in _TOP] + found.names
+
+
+def _note_block(found: Leftovers, block: Json) -> None:
+    known = _BLOCKS.get(block["type"])
+    if known and not known.issuperset(block):
+        found.note(block, block["type"], known)

@@ -1,6 +1,7 @@
 """Gathers tool calls from Chat deltas, which every server cuts and labels in its own way."""
 
 import re
+import weakref
 from dataclasses import dataclass, field
 
 from gateway.protocols.codec import MalformedReply
@@ -49,7 +50,8 @@ class _Draft:
 
 class CallDeltas:
     def __init__(self, decoder: FrameDecoder) -> None:
-        self._decoder = decoder
+        # A cycle would keep the request's tools until the collector comes by.
+        self._decoder: FrameDecoder = weakref.proxy(decoder)
         self._drafts: list[_Draft] = []
 
     def add(self, delta: Json) -> None:

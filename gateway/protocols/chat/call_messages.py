@@ -18,6 +18,7 @@ from gateway.protocols.quirks import Quirks
 from gateway.protocols.wire_json import loads, present, without
 
 _REASONING = ("reasoning_content", "reasoning")
+_REWRITTEN = ("reasoning_details", "refusal", "tool_calls")
 # What Google documents for a call that another model made.
 _FOREIGN_SIGNATURE = "skip_thought_signature_validator"
 
@@ -57,9 +58,9 @@ class MessageWriter:
 
     def content(self, parts: Sequence[Part], separator: str = "\n\n") -> str | list[Json]:
         """Plain text goes as one string, which is all that some servers take."""
-        texts = [p for p in parts if isinstance(p, Text) and not (self._like and p.native)]
+        texts = [p.text for p in parts if type(p) is Text and not (self._like and p.native)]
         if len(texts) == len(parts):
-            return separator.join([part.text for part in texts])
+            return separator.join(texts)
         return [self._part(part) for part in parts if isinstance(part, Text | Media | Opaque)]
 
     def _message(self, message: Message, parts: list[Part]) -> Json:
@@ -73,10 +74,12 @@ class MessageWriter:
 
     def _result(self, result: ToolResult, message: Message, moved: list[Part]) -> Json:
         native = result.native if self._like and result.native else {}
-        media = [part for part in result.content if isinstance(part, Media)]
+        parts: list[Part] = []
+        media: list[Part] = []
+        for part in result.content:
+            (media if type(part) is Media else parts).append(part)
         if native is message.native and not message.edited and not media:
             return native
-        parts: list[Part] = [part for part in result.content if not isinstance(part, Media)]
         if result.is_error:
             parts.insert(0, Text("[The tool reported an error.]"))
         if media:
@@ -86,21 +89,15 @@ class MessageWriter:
         return native | {"role": "tool", "tool_call_id": result.call_id, "content": content}
 
     def _assistant(self, message: Message, native: Json) -> Json:
-        calls = [part for part in message.parts if isinstance(part, ToolCall)]
-        thoughts = [part for part in message.parts if isinstance(part, Thinking)]
+        said, calls, thoughts = _sorted_parts(message)
         if native and not message.edited:
             written = dict(native)
         else:
-            said = [part for part in message.parts if not isinstance(part, ToolCall | Thinking)]
-            written = without(native, "reasoning_details", "refusal", "tool_calls")
-            written |= {
-                "role": "assistant",
-                "content": self.content(said) or (None if calls else ""),
-            }
-            if not any(written.get(key) for key in _REASONING):
-                written |= present(reasoning_content="".join(t.text for t in thoughts) or None)
-            if details := [detail for thought in thoughts for detail in _details(thought)]:
-                written["reasoning_details"] = details
+            written = without(native, *_REWRITTEN) if native else {}
+            written["role"] = "assistant"
+            written["content"] = self.content(said) or (None if calls else "")
+            if thoughts:
+                _add_reasoning(written, thoughts)
         if calls:
             written["tool_calls"] = [self._call(call, call is calls[0]) for call in calls]
         if self._quirks.reasoning_replay == "strip":
@@ -133,6 +130,26 @@ class MessageWriter:
         if part.kind == "image":
             return {"type": "image_url", "image_url": {"url": url}}
         return {"type": "file", "file": {"filename": part.name or "document.pdf", "file_data": url}}
+
+
+def _sorted_parts(message: Message) -> tuple[list[Part], list[ToolCall], list[Thinking]]:
+    said: list[Part] = []
+    calls, thoughts = [], []
+    for part in message.parts:
+        if type(part) is ToolCall:
+            calls.append(part)
+        elif type(part) is Thinking:
+            thoughts.append(part)
+        else:
+            said.append(part)
+    return said, calls, thoughts
+
+
+def _add_reasoning(written: Json, thoughts: list[Thinking]) -> None:
+    if not any(written.get(key) for key in _REASONING):
+        written |= present(reasoning_content="".join(t.text for t in thoughts) or None)
+    if details := [detail for thought in thoughts for detail in _details(thought)]:
+        written["reasoning_details"] = details
 
 
 def _details(thought: Thinking) -> list[Json]:
