@@ -2,6 +2,7 @@
 
 import gc
 import socket
+import sys
 from collections.abc import Sequence
 
 import uvloop
@@ -30,11 +31,19 @@ async def _run(loaded: Loaded, reserved: socket.socket, hosts: Hosts) -> None:
     async with open_runtime(loaded) as runtime:
         api = Api(runtime, hosts)
         warm_up()
-        gc.freeze()  # what is loaded by now stays, and need not be scanned again
+        _tune_interpreter()
         app = create_app(runtime, api)
         add_metrics(app, runtime, hosts)
         await serve(app, reserved, signals, api.running, lambda: _announce(runtime, reserved))
     log.info("stopped")
+
+
+def _tune_interpreter() -> None:
+    gc.freeze()  # what is loaded by now stays, and need not be scanned again
+    # A history is thousands of objects with no cycle among them, and scanning them stops all else.
+    gc.set_threshold(10_000, 5, 20)
+    # While a thread translates a large request, the loop waits this long at each of its turns.
+    sys.setswitchinterval(0.001)
 
 
 def run_playback(service: Service, home: Home, port: int) -> None:
