@@ -38,6 +38,7 @@ RECONNECT_AFTER_MAX_S = 60.0
 FLUSH_DEADLINE_S = 5.0
 TICK_S = 0.25
 ABSENCE_S = 2.0  # A live writer notices a lost connection and is back within two ticks.
+REGROUPING_S = 10.0  # What cut our connection may have cut others', and kept them out for longer.
 
 T = TypeVar("T")
 log = structlog.get_logger()
@@ -64,6 +65,7 @@ class Ledger:
         self._poll_due = False
         self._seen: Snapshot | None = None
         self._standings_pending = 0
+        self._regrouped_at = 0.0
 
     async def __aenter__(self) -> Self:
         await self._connect()
@@ -140,7 +142,7 @@ class Ledger:
         Where there seem to be any, this waits `ABSENCE_S` for their writer to come back. Only one
         live gateway is given a dead one's work.
         """
-        if not self.available:
+        if not self.available or time.monotonic() < self._regrouped_at:
             return []
         try:
             operations = await self._claim_abandoned()
@@ -215,7 +217,9 @@ class Ledger:
 
     async def _step(self) -> bool:
         """Takes one turn at each kind of work, and tells whether it wrote events."""
-        connection = self._connection or await self._connect()
+        if (connection := self._connection) is None:
+            connection = await self._connect()
+            self._regrouped_at = time.monotonic() + REGROUPING_S
         if self._poll_due:
             await self._poll(connection)
             self._poll_due = False

@@ -7,8 +7,11 @@ from decimal import Decimal
 
 import pytest
 
+from e2e.kit.relay import Relay
 from ledger import events as e
 from ledger import writer
+from ledger.abandoned import read_unclosed
+from ledger.database import open_database
 from ledger.journal import Spend, SpendQuery
 from ledger.writer import Ledger
 from tests.ledger.samples import NOW, ended, operation, stream, until
@@ -118,3 +121,36 @@ async def test_a_writer_that_is_reconnecting_is_left_alone(ledger, other, sql):
     )
     assert await ledger.abandoned() == []
     assert await other.commit(*operation())
+
+
+async def test_after_an_outage_of_its_own_a_gateway_gives_others_time(db, ledger, sql):
+    async with Ledger(db) as late:
+        assert await late.commit(*operation()[:2])
+    await sql.execute(
+        "SELECT pg_terminate_backend(pid, 1000) FROM pg_stat_activity "
+        "WHERE datname = current_database() AND pid <> pg_backend_pid() "
+        "AND application_name = 'tallygate'"
+    )
+    assert await ledger.commit(*operation())
+    assert await ledger.abandoned() == []
+
+
+async def test_a_connection_that_goes_quiet_is_replaced(database_url, tmp_path, sql, monkeypatch):
+    monkeypatch.setattr(writer, "RECONNECT_AFTER_S", 0.5)
+    with Relay(database_url) as relay:
+        async with open_database(tmp_path, relay.url) as far, Ledger(far) as ledger:
+            relay.lose_reply("attempt_ended", silently=True)
+            assert await ledger.commit(*operation())
+            sessions = "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND database = "
+            sessions += "(SELECT oid FROM pg_database WHERE datname = current_database())"
+            assert (relay.lost, await sql.fetchval(sessions)) == (1, 1)
+    assert tuple(await sql.fetchrow("SELECT attempts, cost_usd FROM spend")) == (1, Decimal("0.25"))
+
+
+async def test_one_unreadable_operation_does_not_keep_the_others_open(db, ledger, sql):
+    damaged, sound = operation()[:3], operation()[:3]
+    assert await ledger.commit(*damaged)
+    await sql.execute("UPDATE contents SET body = 'damaged'")
+    assert await ledger.commit(*sound)
+    [history] = await read_unclosed(db, [damaged[0].stream, sound[0].stream])
+    assert history[1:] == sound[1:]
