@@ -29,10 +29,20 @@ class ChatDecoder(FrameDecoder):
         self._details: list[Json] = []
         self._extras: list[Piece] = []  # unknown fields, kept until the answer has begun
         self._spoke = False
+        self._mid_text = False  # more text now changes no state
         self._refused = False
         self._finish: StopReason | None = None
 
     def read_frame(self, frame: Json, out: list[Piece]) -> None:
+        if self._mid_text and (text := _only_text(frame)):
+            self.reading.progress += 1
+            self.emit_text(text, out)
+            return
+        self._read_fields(frame, out)
+        answering = self._spoke and self._tags.passed and not self.reading.thinking_open
+        self._mid_text = answering and self._finish is None
+
+    def _read_fields(self, frame: Json, out: list[Piece]) -> None:
         choices = typed(frame.get("choices"), list)
         if self.reading.opening is None and choices:
             self.reading.opening = without(frame, *_PER_CHUNK)
@@ -176,6 +186,19 @@ class ChatDecoder(FrameDecoder):
             usage.output, usage.reasoning = output + apart, apart
         else:
             usage.output = output
+
+
+def _only_text(frame: Json) -> str | None:
+    """The text of a frame that says nothing else, which is nearly every frame."""
+    if frame.get("usage") or "x_groq" in frame or not (choices := frame.get("choices")):
+        return None
+    choice = choices[0]
+    if choice.get("finish_reason") is not None or choice.get("logprobs"):
+        return None
+    if "usage" in choice or "error" in choice or not (delta := choice.get("delta")):
+        return None
+    text = delta.get("content")
+    return text if type(text) is str and len(delta) == 1 else None
 
 
 def _merged(details: list[Json]) -> list[Json]:

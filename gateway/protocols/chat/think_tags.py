@@ -12,6 +12,11 @@ class ThinkTags:
         self._opened = mode == "opened"
         self._held = ""
 
+    @property
+    def passed(self) -> bool:
+        """All that follows is the answer."""
+        return self._state == "text"
+
     def split(self, text: str) -> tuple[str, str]:
         """The thinking and the answer in this piece. What may be part of a tag is held back."""
         if self._state == "text":
