@@ -17,32 +17,32 @@ CREATE TYPE new_event AS (
 -- The one way to write. False, with nothing stored, if an assumed chunk has been pruned.
 CREATE FUNCTION append_events(
     writer_id bigint, batch new_event[], digests bytea[], bodies bytea[], assumed bytea[]
-) RETURNS boolean LANGUAGE plpgsql AS $$
+) RETURNS boolean LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
-    n new_event;
-    e events;
-    stored events[] := '{}';
+    stored events[];
 BEGIN
     -- Upkeep takes this lock exclusively, so no chunk or projection changes under an append.
     PERFORM pg_advisory_xact_lock_shared(hashtext('tallygate'), hashtext('append'));
     IF cardinality(digests) + cardinality(assumed) > 0 THEN
         IF NOT store_chunks(digests, bodies, assumed) THEN RETURN false; END IF;
     END IF;
-    FOREACH n IN ARRAY batch LOOP
-        INSERT INTO events (
-            writer, at, stream, sequence, version, type, task, session, content_digest, data
-        ) VALUES (
-            writer_id, n.at, n.stream, n.sequence, n.version, n.type, n.task, n.session,
-            n.content_digest, n.data
+    WITH placed AS (
+        SELECT nextval('events_position_seq') AS position, * FROM unnest(batch)
+    ), fresh AS (
+        INSERT INTO events AS e (
+            position, writer, at, stream, sequence, version, type, task, session, content_digest,
+            data
         )
+        SELECT position, writer_id, at, stream, sequence, version, type, task, session,
+            content_digest, data
+        FROM placed
         ON CONFLICT (stream, sequence) DO NOTHING
-        RETURNING * INTO e;
-        CONTINUE WHEN NOT FOUND;
-        stored := stored || e;
-        IF n.content_digest IS NOT NULL THEN
-            INSERT INTO contents VALUES (e.position, n.body, n.manifest);
-        END IF;
-    END LOOP;
+        RETURNING position, e
+    ), kept AS (
+        INSERT INTO contents SELECT position, body, manifest FROM placed
+        WHERE content_digest IS NOT NULL AND position = ANY (ARRAY(SELECT position FROM fresh))
+    )
+    SELECT ARRAY(SELECT e FROM fresh ORDER BY position) INTO stored;
     PERFORM project_events(stored);
     RETURN true;
 END $$;
