@@ -29,7 +29,7 @@ async def measure(names, ledger):
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m smoke.bench", description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"{', '.join(NAMES)}; default: all but memory")
+    parser.add_argument("names", nargs="*", help=f"{', '.join(NAMES)}; default: the quick ones")
     parser.add_argument(
         "--ledger",
         type=lambda text: Path(text).resolve(),

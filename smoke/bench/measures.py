@@ -31,15 +31,16 @@ def under(what, value, limit, unit, digits=0):
 
 
 @contextlib.asynccontextmanager
-async def warm_gateway(provider_url, ledger=None, budgets=()):
+async def warm_gateway(provider_url, ledger=None, budgets=(), task=None):
     with MeteredGateway(provider_url, ledger, budgets) as gateway:
         async with Load(gateway.start()) as load:
+            if task:
+                load.http.headers["x-tallygate-task"] = task
             await load.repeat(SMALL, 200, AT_ONCE)
             yield load
 
 
 async def overhead(provider_url, _):
-    # The limits are 1/15 of LiteLLM's CPU and 1/4 of its delay: see docs/performance.md.
     async with warm_gateway(provider_url) as load:
         for name, workload, requests, cpu_limit, delay_limit in (
             ("Small request", SMALL, 1000, 2.3, 3.5),
@@ -134,9 +135,10 @@ async def large_ledger(provider_url, ledger):
             with MeteredGateway(provider_url, ledger, budgets) as gateway:
                 starts.append(gateway.timed_start())
         yield under(f"{name}: start", median(starts), 3, "s", 1)
+        # One task, or each run would leave the next a ledger of another shape.
         async with (
-            warm_gateway(provider_url, None, budgets) as new,
-            warm_gateway(provider_url, ledger, budgets) as old,
+            warm_gateway(provider_url, None, budgets, "bench") as new,
+            warm_gateway(provider_url, ledger, budgets, "bench") as old,
         ):
             # In turns, so that other work on the machine falls on both alike.
             runs = [
