@@ -6,6 +6,7 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from gateway.config.agent_tokens import shared_part
 from gateway.config.credentials import fingerprint, read_secret
 from gateway.config.endpoints import HIDDEN, Access, check_protocol, complete
 from gateway.config.home import Home, read_text
@@ -139,7 +140,7 @@ def _assemble(
         for name in settings.providers
     }
     secrets = {secret for each in access.values() for secret in each.secrets}
-    secrets |= {*tokens.values(), owner_token or ""}
+    secrets |= {*tokens.values(), *([owner_token, shared_part(owner_token)] if owner_token else [])}
     public = _public(settings, available)
     return Config(
         settings=settings,

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from sanic import Request
 
+from gateway.config.agent_tokens import agent_of
 from gateway.config.references import OWNER
 from gateway.config.resolved import Config
 from gateway.protocols.codec import Cause, Problem
@@ -71,6 +72,8 @@ def authenticate(request: Request, config: Config, owner_token: str) -> str:
         for name, token in tokens:
             if same_token(given.strip(), token):
                 return name
+        if agent := agent_of(owner_token, given.strip()):
+            return agent
     if any(offered):
         raise Refused("unauthorized", "That is not one of this gateway's tokens.")
     raise Refused("unauthorized", "Send the gateway's token as Bearer or in x-api-key.")

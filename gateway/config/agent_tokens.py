@@ -1,0 +1,27 @@
+"""Client tokens for launched and connected agents. They derive from the owner's, so none is stored.
+
+All share one secret part. Masking that part spoils any of them, in one pass over a request.
+"""
+
+import hmac
+from functools import lru_cache
+
+
+def _mac(owner_token: str, subject: str) -> str:
+    return hmac.new(owner_token.encode(), subject.encode(errors="replace"), "sha256").hexdigest()
+
+
+@lru_cache(maxsize=4)
+def shared_part(owner_token: str) -> str:
+    return f"tgc-{_mac(owner_token, 'agents')[:32]}"
+
+
+def agent_token(owner_token: str, agent: str) -> str:
+    return f"{shared_part(owner_token)}-{agent}-{_mac(owner_token, f'agent {agent}')[:16]}"
+
+
+def agent_of(owner_token: str, token: str) -> str | None:
+    """The agent whose token this is, if it is one."""
+    agent = token[len(shared_part(owner_token)) + 1 :].rpartition("-")[0]
+    expected = agent_token(owner_token, agent).encode(errors="replace")
+    return agent if hmac.compare_digest(token.encode(errors="replace"), expected) else None

@@ -1,0 +1,1 @@
+"""Points coding agents at the gateway, for one run or for good."""

@@ -1,0 +1,70 @@
+"""What is said about each agent. A declaration only describes: it touches no file."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+
+@dataclass(frozen=True, slots=True)
+class Link:
+    """The gateway, as one agent is to reach it."""
+
+    root: str  # the origin, and `/t/{task}` where there is a task
+    token: str = field(repr=False)
+    model: str
+    context: int | None
+    max_output: int | None
+
+    @property
+    def v1(self) -> str:
+        return f"{self.root}/v1"
+
+
+@dataclass(frozen=True, slots=True)
+class User:
+    """Where agents keep their settings."""
+
+    home: Path
+    environ: Mapping[str, str] = field(repr=False)
+    platform: str  # as `sys.platform`
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    """In a setting's path: the item of a list whose `key` has this `value`."""
+
+    key: str
+    value: str
+
+
+@dataclass(frozen=True, slots=True)
+class Edit:
+    """Settings to put in one file, each at its path. The rest of the file is the user's."""
+
+    file: Path
+    format: Literal["json", "toml", "yaml", "dotenv"]
+    settings: Mapping[tuple[str | Item, ...], Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    """One run. `files` lie in the run's own folder, which is private and removed afterwards."""
+
+    arguments: Sequence[str]  # the user's included
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    unset: Sequence[str] = ()
+    files: Mapping[Path, str] = field(default_factory=dict, repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Harness:
+    id: str  # also its name as a client, on the bill
+    name: str
+    protocol: str
+    program: str | None = None
+    # Given the link, the user, the run's folder and the user's arguments.
+    launch: Callable[[Link, User, Path, Sequence[str]], Launch] | None = None
+    lasting: Callable[[Link, User], Sequence[Edit]] | None = None
+    advice: str = ""  # what the user must still do after `connect`
+    run_for_real: str | None = None  # the version; None: configured from its documentation
