@@ -12,6 +12,8 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import BaseModel, ConfigDict
 
 CONTENT = "content"
+# The `protocol` of an operation that the gateway makes for itself, to learn about a provider.
+DISCOVERY = "discovery"
 
 Kind = Literal[
     "invalid_request",
@@ -236,6 +238,34 @@ class ConfigLoaded(Payload):
     type = "config_loaded"
     digest: str
     config: dict[str, Any]
+
+
+class ModelRecord(Record):
+    id: str
+    context: int | None = None
+    max_output: int | None = None
+
+
+class ModelsListed(Payload):
+    """Replaces the provider's earlier list."""
+
+    type = "models_listed"
+    provider: str
+    base_url: str
+    models: list[ModelRecord]
+    complete: bool = True  # False: the provider had more than is read
+
+
+class ModelMeasured(Payload):
+    """What a model can do as its server runs it. An operation that relies on this repeats it."""
+
+    type = "model_measured"
+    provider: str
+    base_url: str
+    model: str
+    context: int | None = None  # None, here and for `tools`: it could not be learnt
+    tools: bool | None = None
+    build: str = ""  # changes with the weights or the chat template
 
 
 PAYLOADS: dict[str, type[Payload]] = {cls.type: cls for cls in Payload.__subclasses__()}

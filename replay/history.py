@@ -9,6 +9,7 @@ from typing import Literal
 from ledger.codec import clean
 from ledger.database import Connection, Database
 from ledger.errors import UserError
+from ledger.events import DISCOVERY
 
 SubjectKind = Literal["task", "session", "operation"]
 KINDS: tuple[SubjectKind, ...] = ("task", "session", "operation")
@@ -96,7 +97,9 @@ async def _is_alias(connection: Connection, subject: Subject, found: list[Subjec
 async def _last_session(connection: Connection) -> str:
     """Where a sub-agent spoke last, the session that started it."""
     session: str | None = await connection.fetchval(
-        "SELECT session FROM operations WHERE session IS NOT NULL ORDER BY opened_at DESC LIMIT 1"
+        "SELECT session FROM operations WHERE session IS NOT NULL AND protocol <> $1 "
+        "ORDER BY opened_at DESC LIMIT 1",
+        DISCOVERY,
     )
     if session is None:
         raise UserError("the ledger has no session yet")

@@ -19,6 +19,9 @@ ROUTING = {
     "tier": "{model}, which goes to the route {route} by its tier",
     "default_provider": "{model}, which goes to the default provider",
     "default": "{model}, which falls to the default route",
+    "listing": "the models of {model}",
+    "trial": "a trial answer from {model}",
+    "measuring": "the context size and tool use of {model}",
 }
 RESENDS = {
     "retry": "the client's retry of {}",
@@ -107,9 +110,9 @@ def write_conversation(page: Page, operation: Operation, news: "list[Said] | Non
 
 
 def _attempt(page: Page, operation: Operation, attempt: Attempt) -> None:
-    who = [f"{attempt.provider}/{attempt.model}"]
+    who = [f"{attempt.provider}/{attempt.model}".removesuffix("/")]  # a list is of no model
     who += [f"key {attempt.key}"] if attempt.key else []
-    who.append(_reasoning(attempt))
+    who += [] if attempt.purpose == "discovery" else [_reasoning(attempt)]
     who += ["as a probe"] if attempt.probe else []
     page.line(f"{f'#{attempt.attempt}':>7}  ", ", ".join(who))
     for before in operation.attempts:

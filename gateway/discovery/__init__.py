@@ -1,0 +1,6 @@
+"""What the gateway asks providers for itself: their models, and what those can do."""
+
+from gateway.discovery.listing import list_models
+from gateway.discovery.trial import try_candidate
+
+__all__ = ["list_models", "try_candidate"]

@@ -1,0 +1,49 @@
+"""Asks a provider which models it has."""
+
+from functools import partial
+
+from gateway.config.resolved import Key, Provider
+from gateway.discovery.inquiry import Gateway, Inquiry
+from gateway.failures.failure import Failure
+from gateway.protocols.model_pages import page_request, read_page
+from ledger.events import ModelRecord, ModelsListed
+
+PAGES_MAX = 50
+MODELS_MAX = 5000
+
+
+async def list_models(runtime: Gateway, provider: Provider) -> ModelsListed | Failure:
+    """With the first of its keys that is not refused. The list is in the ledger on return."""
+    async with Inquiry(runtime.env, await runtime.config(), "listing", provider) as inquiry:
+        for key in provider.keys:
+            found = await _all_pages(inquiry, provider, key)
+            if not isinstance(found, Failure):
+                inquiry.conclude(found)
+                break
+            if found.kind not in ("authentication", "permission", "rate_limit"):
+                break
+        return found
+
+
+async def _all_pages(inquiry: Inquiry, provider: Provider, key: Key) -> ModelsListed | Failure:
+    models: dict[str, ModelRecord] = {}
+    cursor = None
+    for _ in range(PAGES_MAX):
+        path, headers = page_request(provider.protocol, cursor)
+        read = partial(read_page, provider.protocol)
+        page = await inquiry.fetch(key, path, read, headers=headers)
+        if isinstance(page, Failure):
+            return page
+        for m in page.models:
+            models.setdefault(
+                m.id, ModelRecord(id=m.id, context=m.context, max_output=m.max_output)
+            )
+        stuck, cursor = page.cursor == cursor, page.cursor
+        if cursor is None or stuck or len(models) >= MODELS_MAX:
+            break
+    return ModelsListed(
+        provider=provider.name,
+        base_url=provider.base_url,
+        models=list(models.values())[:MODELS_MAX],
+        complete=cursor is None and len(models) <= MODELS_MAX,
+    )
