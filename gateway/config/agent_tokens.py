@@ -6,6 +6,8 @@ All share one secret part. Masking that part spoils any of them, in one pass ove
 import hmac
 from functools import lru_cache
 
+CHALLENGE, PROOF = "x-tallygate-challenge", "x-tallygate-proof"  # headers of `/healthz`
+
 
 def _mac(owner_token: str, subject: str) -> str:
     return hmac.new(owner_token.encode(), subject.encode(errors="replace"), "sha256").hexdigest()
@@ -25,3 +27,8 @@ def agent_of(owner_token: str, token: str) -> str | None:
     agent = token[len(shared_part(owner_token)) + 1 :].rpartition("-")[0]
     expected = agent_token(owner_token, agent).encode(errors="replace")
     return agent if hmac.compare_digest(token.encode(errors="replace"), expected) else None
+
+
+def proof(owner_token: str, port: int, challenge: str) -> str:
+    """Shows that a gateway has the owner's token. The port keeps a listener from relaying it."""
+    return _mac(owner_token, f"proof {port} {challenge}")

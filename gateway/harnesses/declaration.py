@@ -29,6 +29,10 @@ class User:
     environ: Mapping[str, str] = field(repr=False)
     platform: str  # as `sys.platform`
 
+    def folder(self, variable: str, usual: str) -> Path:
+        """The one that `variable` names, or else `usual` in the user's home."""
+        return Path(self.environ.get(variable) or self.home / usual).expanduser()
+
 
 @dataclass(frozen=True, slots=True)
 class Item:
@@ -68,3 +72,17 @@ class Harness:
     lasting: Callable[[Link, User], Sequence[Edit]] | None = None
     advice: str = ""  # what the user must still do after `connect`
     run_for_real: str | None = None  # the version; None: configured from its documentation
+
+
+PROVIDER = "tallygate"  # what the gateway is called in an agent's settings
+TOKEN_VARIABLE = "TALLYGATE_AGENT_TOKEN"  # for agents that can be told where to find their key
+
+
+def known(**settings: Any) -> dict[str, Any]:
+    """Leaves out what is None, so that the agent keeps its own default."""
+    return {name: value for name, value in settings.items() if value is not None}
+
+
+def under(path: tuple[str, ...], settings: Mapping[str, Any]) -> dict[tuple[str | Item, ...], Any]:
+    """For an `Edit` that sets these one by one, and keeps their neighbours."""
+    return {(*path, name): value for name, value in settings.items()}

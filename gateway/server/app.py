@@ -6,6 +6,7 @@ from typing import Any
 from sanic import HTTPResponse, Request, Sanic
 from sanic.exceptions import SanicException
 
+from gateway.config.agent_tokens import CHALLENGE, PROOF, proof
 from gateway.protocols.codec import Cause, Problem
 from gateway.runtime.logs import log
 from gateway.server.api import BODY_BYTES_MAX, INTERNAL, STOPPING, Api, dialect
@@ -33,9 +34,13 @@ def create_app(service: Service, api: Api) -> App:
 
     @app.get("/healthz")
     async def health(request: Request) -> HTTPResponse:
-        if service.available:
-            return json_response({"status": "ok"})
-        return json_response({"status": "database unavailable"}, 503)
+        status, code = ("ok", 200) if service.available else ("database unavailable", 503)
+        response = json_response({"status": status}, code)
+        # Only for this machine, since a proof lets a weak token be guessed offline.
+        if CHALLENGE in request.headers and request.conn_info and request.ip == "127.0.0.1":
+            port, challenge = request.conn_info.server_port, request.headers[CHALLENGE]
+            response.headers[PROOF] = proof(service.owner_token, port, challenge)
+        return response
 
     @app.route("/<path:path>", methods=METHODS, stream=True)
     async def model_api(request: Request, path: str) -> HTTPResponse | None:

@@ -1,0 +1,1 @@
+"""One module for each agent, which defines its `HARNESS`."""

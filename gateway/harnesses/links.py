@@ -1,0 +1,68 @@
+"""What an agent is told about this home's gateway."""
+
+import hmac
+import secrets
+from typing import Any
+from urllib.parse import quote
+
+import httpx
+
+from gateway.config.agent_tokens import CHALLENGE, PROOF, agent_token, proof
+from gateway.config.home import Home
+from gateway.config.loading import ConfigError, load_config
+from gateway.harnesses.declaration import Harness, Link
+from gateway.routing import NoRoute, plan_for
+from ledger.errors import UserError
+
+HOST = "127.0.0.1"
+PATIENCE_S = 10
+
+
+def link_for(harness: Harness, home: Home, port: int, model: str, task: str | None = None) -> Link:
+    """The gateway need not be running. If it is, it may know sizes that the config does not."""
+    token = agent_token(home.owner_token(), harness.id)
+    context, max_output = _configured_sizes(home, model)
+    if context is None and is_our_gateway(home, port):
+        listed = _listing(port, token, model)
+        context = listed.get("context_window")
+        max_output = max_output or listed.get("max_output_tokens")
+    prefix = f"/t/{quote(task, safe='')}" if task else ""
+    return Link(f"http://{HOST}:{port}{prefix}", token, model, context, max_output)
+
+
+def is_our_gateway(home: Home, port: int) -> bool:
+    """Sends no token: whoever listens there must show that it has the owner's."""
+    challenge = secrets.token_hex(16)
+    try:
+        given = _get(port, "/healthz", {CHALLENGE: challenge}).headers.get(PROOF, "")
+    except httpx.HTTPError:
+        return False
+    return hmac.compare_digest(given.encode(), proof(home.owner_token(), port, challenge).encode())
+
+
+def check_route(home: Home, model: str) -> None:
+    try:
+        plan_for(load_config(home), model)
+    except NoRoute as problem:
+        raise UserError(str(problem)) from problem
+
+
+def _configured_sizes(home: Home, model: str) -> tuple[int | None, int | None]:
+    try:
+        first = plan_for(load_config(home), model).candidates[0].model
+    except (ConfigError, NoRoute):  # the gateway may have keys and routes that this shell lacks
+        return None, None
+    return first.context, first.max_output
+
+
+def _listing(port: int, token: str, model: str) -> dict[str, Any]:
+    try:
+        reply = _get(port, f"/v1/models/{quote(model)}", {"authorization": f"Bearer {token}"})
+    except httpx.HTTPError:
+        return {}
+    return dict(reply.json()) if reply.is_success else {}
+
+
+def _get(port: int, path: str, headers: dict[str, str]) -> httpx.Response:
+    url = f"http://{HOST}:{port}{path}"
+    return httpx.get(url, headers=headers, timeout=PATIENCE_S, trust_env=False)
