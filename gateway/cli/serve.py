@@ -1,5 +1,6 @@
 import resource
 import sys
+from pathlib import Path
 
 import click
 
@@ -17,10 +18,15 @@ OPEN_FILES = 10_240 if sys.platform == "darwin" else 65_536
     metavar="NAME",
     help="A further name that clients reach this gateway by.",
 )
-def command(host: str, port: int, allowed_hosts: tuple[str, ...]) -> None:
+@click.option("--lease", type=click.Path(exists=True, path_type=Path), hidden=True)  # for `run`
+def command(host: str, port: int, allowed_hosts: tuple[str, ...], lease: Path | None) -> None:
     """Run the gateway."""
     from gateway.server.main import run_gateway
 
+    if lease:
+        from gateway.harnesses.shared_gateway import stop_when_unused
+
+        stop_when_unused(lease)
     _allow_open_files()
     run_gateway(host, port, allowed_hosts)
 

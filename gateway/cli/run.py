@@ -1,0 +1,102 @@
+"""`tallygate run`: one agent, one task, and its bill."""
+
+import contextlib
+import shlex
+import sys
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from gateway.cli.reading import with_database
+from ledger.errors import UserError
+
+if TYPE_CHECKING:
+    from ledger.database import Database
+    from replay.report import Sums
+
+
+@click.command("run", context_settings={"allow_interspersed_args": False})
+@click.option("--task", metavar="NAME", help="Default: the git repository and branch.")
+@click.option("--model", default="default", show_default=True, help="A route, or provider/model.")
+@click.option("--port", type=click.IntRange(1, 65535), default=8484, show_default=True)
+@click.argument("agent")
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
+def command(
+    task: str | None, model: str, port: int, agent: str, arguments: tuple[str, ...]
+) -> None:
+    """Run a coding agent through the gateway, which is started if need be.
+
+    Everything after AGENT goes to the agent. `tallygate connect --list` names the agents.
+
+    \b
+    tallygate run claude
+    tallygate run --task PROJ-12 codex exec "Fix the failing test"
+    """
+    from gateway.config.home import Home
+    from gateway.harnesses.links import check_route, link_for
+    from gateway.harnesses.process import find_program, run_agent
+    from gateway.harnesses.registry import harness_named
+    from gateway.harnesses.shared_gateway import gateway_on
+    from gateway.harnesses.tasks import task_name
+
+    harness = harness_named(agent)
+    find_program(harness)
+    name, home = task_name(task, Path.cwd()), Home.locate()
+    if arguments[:1] == ("--",):
+        arguments = arguments[1:]
+
+    def before_start() -> None:
+        check_route(home, model)
+        _say(f"Starting the gateway on port {port}.")
+
+    with gateway_on(home, port, before_start):
+        began = datetime.now(UTC)
+        status = run_agent(harness, link_for(harness, home, port, model, name), home, arguments)
+        try:
+            _say(*with_database(lambda db: _bill(db, name, harness.id, began)))
+        except UserError as problem:  # the exit status stays the agent's
+            _say(f"Cannot tell what the task cost: {problem}")
+    sys.exit(status)
+
+
+async def _bill(db: "Database", task: str, client: str, began: datetime) -> list[str]:
+    from replay.report import Query, read_report
+
+    run = await read_report(
+        db, Query(["provider", "model"], {"task": [task], "client": [client]}, since=began)
+    )
+    if not run.rows:
+        return [f"Task {task}: no provider was called in this run."]
+    so_far = await read_report(db, Query(["task"], {"task": [task]}))
+    return [
+        f"Task {task}: {_cost(run.total)} in this run, {_cost(so_far.total)} in all.",
+        *(f"  {r.group['provider']}/{r.group['model']}: {_use(r.sums)}" for r in run.rows),
+        f"More: tallygate report --task {shlex.quote(task)}",
+    ]
+
+
+def _use(sums: "Sums") -> str:
+    attempts = f"{sums.attempts:,} attempt{'s' * (sums.attempts != 1)}"
+    failed = f" ({sums.failed_attempts:,} failed)" if sums.failed_attempts else ""
+    return f"{_cost(sums)}, {sums.tokens:,} tokens, {attempts}{failed}"
+
+
+def _cost(sums: "Sums") -> str:
+    from gateway.cli.report_table import SMALLEST_SHOWN
+
+    if sums.unpriced_attempts and not sums.cost_usd:
+        return "price unknown"
+    if sums.unpriced_attempts:
+        return f"at least ${sums.cost_usd:,.4f}"
+    if 0 < sums.cost_usd < SMALLEST_SHOWN:
+        return f"under ${SMALLEST_SHOWN}"
+    return f"{'about ' * bool(sums.estimated_attempts and sums.cost_usd)}${sums.cost_usd:,.4f}"
+
+
+def _say(*lines: str) -> None:
+    from gateway.cli.tables import printable
+
+    with contextlib.suppress(OSError):  # the terminal may have been closed
+        click.echo("\n".join(map(printable, lines)), err=True)
