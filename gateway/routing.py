@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import lru_cache
 
+from gateway.aliases import unaliased
 from gateway.config.mistakes import nearest, quoted, suggestion
 from gateway.config.models import model_at
 from gateway.config.resolved import Config, Key, Model
@@ -44,6 +45,8 @@ class Plan:
 def plan_for(config: Config, requested: str) -> Plan:
     """Raises NoRoute."""
     settings = config.settings
+    if requested not in settings.routes:
+        requested = unaliased(config, requested)
     if requested in settings.routes:
         return _route_plan(config, requested, "route")
     if len(requested) > MAX_NAME or not requested.isprintable():
@@ -65,6 +68,11 @@ def plan_for(config: Config, requested: str) -> Plan:
     )
 
 
+def first_models(config: Config) -> dict[str, Model]:
+    """Each route's first choice, whose sizes are taken for the route's."""
+    return {name: plan_for(config, name).candidates[0].model for name in config.settings.routes}
+
+
 def _route_plan(config: Config, name: str, chosen_by: str) -> Plan:
     route = config.settings.routes[name]
     candidates = tuple(
@@ -77,7 +85,7 @@ def _route_plan(config: Config, name: str, chosen_by: str) -> Plan:
 def _direct_plan(config: Config, reference: str, chosen_by: str) -> Plan:
     provider, _, model = reference.partition("/")
     if provider not in config.providers:
-        raise NoRoute(_why_no_provider(config, provider, reference))
+        raise NoRoute(why_no_provider(config, provider, reference))
     if not model.strip():
         raise NoRoute(f"{quoted(reference)} names no model after the slash.")
     candidates = [_candidate(config, 0, ChainEntry(model=reference), "inherit")]
@@ -93,7 +101,7 @@ def _is_local(config: Config, reference: str) -> bool:
     return config.providers[reference.partition("/")[0]].billing == "local"
 
 
-def _why_no_provider(config: Config, name: str, reference: str) -> str:
+def why_no_provider(config: Config, name: str, reference: str) -> str:
     if listing := catalog().get(name):
         return (
             f"The provider {name} is not set up. Give the gateway its key in "

@@ -265,6 +265,7 @@ class ModelMeasured(Payload):
     model: str
     context: int | None = None  # None, here and for `tools`: it could not be learnt
     tools: bool | None = None
+    tools_tried_at: datetime | None = None
     build: str = ""  # changes with the weights or the chat template
 
 

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from ledger.database import Database
+from ledger.errors import UserError
 from ledger.events import (
+    DISCOVERY,
     AttemptEnded,
     AttemptStarted,
     CandidateSkipped,
@@ -14,6 +16,7 @@ from ledger.events import (
     CooldownOpened,
     Event,
     FailureDecided,
+    ModelMeasured,
     OperationClosed,
     OperationOpened,
     PrefixDelivered,
@@ -57,6 +60,7 @@ class Take:
     calls: list[Call] = field(default_factory=list)
     # Each with the number of attempts that came before it.
     skips: list[tuple[int, CandidateSkipped]] = field(default_factory=list)
+    measurements: list[tuple[int, ModelMeasured]] = field(default_factory=list)
     prefixes: list[PrefixDelivered] = field(default_factory=list)
     closed: OperationClosed | None = None
     closed_at: datetime | None = None
@@ -66,6 +70,8 @@ class Take:
         match data := event.data:
             case CandidateSkipped():
                 self.skips.append((len(self.calls), data))
+            case ModelMeasured():
+                self.measurements.append((len(self.calls), data))
             case AttemptStarted():
                 self.calls.append(Call(event.at, data, self._waiting))
                 self._waiting = False
@@ -119,7 +125,10 @@ async def read_recording(db: Database, session: str) -> Recording:
         for member in await family(db, session)
         async for stored in read_events(db, session=member)
     ]
-    digests = {e.data.config for e in events if isinstance(e.data, OperationOpened)}
+    openings = [event.data for event in events if isinstance(event.data, OperationOpened)]
+    if openings and all(opened.protocol == DISCOVERY for opened in openings):
+        raise UserError(f"{session} holds only the gateway's own calls, and no request to replay")
+    digests = {opened.config for opened in openings}
     configs = [found for digest in sorted(digests) if (found := await read_config(db, digest))]
     times, own = [event.at for event in events], {event.stream for event in events}
     async with db.connection() as connection:

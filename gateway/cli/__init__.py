@@ -14,6 +14,7 @@ COMMANDS = [
     "demo",
     "serve",
     "status",
+    "models",
     "connect",
     "disconnect",
     "run",

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from gateway.config.resolved import Key, Provider
+from gateway.config.resolved import Config, Key, Provider
 from gateway.discovery.inquiry import Gateway, Inquiry
 from gateway.failures.failure import Failure
 from gateway.protocols.model_pages import page_request, read_page
@@ -10,6 +10,11 @@ from ledger.events import ModelRecord, ModelsListed
 
 PAGES_MAX = 50
 MODELS_MAX = 5000
+
+
+def providers_to_list(config: Config) -> list[Provider]:
+    """Those that the user named or has a key for, and not every port that a server may be on."""
+    return [p for p in config.providers.values() if p.configured or p.keys[0].number]
 
 
 async def list_models(runtime: Gateway, provider: Provider) -> ModelsListed | Failure:

@@ -4,17 +4,20 @@ import asyncio
 import random
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
 import httpx
 
 from gateway.admission.control import Admission
-from ledger.events import Event
+from gateway.execution.fetched_keys import FetchedKeys
+from gateway.config.resolved import Config, Key, Model
+from ledger.events import Event, ModelMeasured
 from ledger.journal import Journal
 
 T = TypeVar("T")
+Measure = Callable[[Config, Model, Key], Awaitable[ModelMeasured | None]]
 
 
 class Clock:
@@ -45,6 +48,8 @@ class Environment:
     journal: Journal
     admission: Admission = field(default_factory=Admission)
     observers: list[Callable[[Event], None]] = field(default_factory=list)
+    measure: Measure | None = None  # asked about models whose `probe` flag is set
+    fetched_keys: FetchedKeys = field(default_factory=FetchedKeys)
 
     def new_id(self) -> str:
         """Starts with the time, so that the ledger's indexes grow at one end."""

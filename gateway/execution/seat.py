@@ -5,7 +5,7 @@ from gateway.config.resolved import Key
 from gateway.failures.failure import Cure
 from gateway.failures.final import Setback
 from gateway.routing import Candidate
-from ledger.events import Purpose
+from ledger.events import ModelMeasured, Purpose
 
 
 @dataclass(slots=True, eq=False)
@@ -22,6 +22,7 @@ class Seat:
     skipped: bool = False
     setback: Setback | None = None
     patience_ends: float | None = None
+    measured: ModelMeasured | None = None
 
     @property
     def fresh_keys(self) -> list[Key]:

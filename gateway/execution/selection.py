@@ -1,7 +1,7 @@
 """Finds the next candidate that may be called, waiting for one where the rules allow."""
 
 import asyncio
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
 
@@ -10,6 +10,7 @@ from gateway.admission.obstacle import Obstacle
 from gateway.config.resolved import Key
 from gateway.execution.calls import TooLong, write_call
 from gateway.execution.environment import Environment
+from gateway.execution.fitting import fitted
 from gateway.execution.metering import InputSize
 from gateway.execution.order import LARGE_BODY_BYTES, Order
 from gateway.execution.recorder import Recorder
@@ -133,6 +134,8 @@ class Selection:
         return Admitted(seat, verdict.key, call, permit, purpose, tokens)
 
     async def _write(self, seat: Seat, key: Key) -> Obstacle | None:
+        if seat.candidate.model.quirks.probe != "none":
+            await self._fit(seat, key)
         order, context = self._order, seat.candidate.model.context
         large = len(order.body) > LARGE_BODY_BYTES
         guess = partial(self._size.guess, self._prefix)
@@ -156,8 +159,23 @@ class Selection:
         except TooLong as fault:
             return Obstacle("incompatible", str(fault), "context_window_exceeded")
         except Incompatible as fault:
-            return Obstacle("incompatible", str(fault), "incompatible")
+            return Obstacle("incompatible", f"{fault}{self._tool_advice(seat)}", "incompatible")
         return None
+
+    async def _fit(self, seat: Seat, key: Key) -> None:
+        planned, measure = self._order.plan.candidates[seat.candidate.place], self._env.measure
+        measured = await measure(self._order.config, planned.model, key) if measure else None
+        if measured and measured != seat.measured:
+            seat.measured = measured
+            seat.candidate = replace(planned, model=fitted(planned.model, measured))
+            self._recorder.append(measured)  # so that the operation can be replayed by itself
+
+    def _tool_advice(self, seat: Seat) -> str:
+        planned = self._order.plan.candidates[seat.candidate.place].model
+        if planned.quirks.tools is not None or seat.candidate.model.quirks.tools is not False:
+            return ""
+        entry = f'[models."{planned.provider.name}/{planned.name}"]'
+        return f"; it failed the tool check, which tools = true under {entry} overrules"
 
     def _block(self, blocked: Blocked, seat: Seat, obstacle: Obstacle) -> None:
         admission, waiter = self._env.admission, self.demand.waiter

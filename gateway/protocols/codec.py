@@ -160,6 +160,7 @@ class ListedModel:
     id: str
     context: int | None = None
     max_output: int | None = None
+    name: str | None = None  # to show, where the id is an alias
 
 
 class Codec(ABC):
@@ -183,6 +184,9 @@ class Codec(ABC):
 
     @abstractmethod
     def token_count(self, tokens: int) -> Json: ...
+
+    @abstractmethod
+    def model_entry(self, model: ListedModel) -> Json: ...
 
     @abstractmethod
     def model_list(self, models: Sequence[ListedModel]) -> Json: ...

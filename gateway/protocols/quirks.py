@@ -13,6 +13,8 @@ class Quirks(BaseModel):
     images: bool | None = None
     documents: bool | None = None
     output_schema: bool | None = None
+    # The kind of server to ask, before a model is used, for its real context size.
+    probe: Literal["none", "ollama", "ollama-cloud", "llamacpp", "lmstudio"] = "none"
     # Whether a trailing assistant turn is continued, and the flag that asks for it.
     prefill: bool = False
     prefill_dialect: Literal["plain", "prefix", "partial", "continue_final_message"] = "plain"

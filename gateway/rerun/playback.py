@@ -10,9 +10,10 @@ from gateway.config.resolved import Config
 from gateway.execution.environment import Clock, Environment
 from gateway.execution.operation import Deliver, Finished
 from gateway.execution.order import Order
-from gateway.protocols.codec import BadRequest, Problem
+from gateway.protocols.codec import BadRequest, ListedModel, Problem
 from gateway.rerun.matching import Outline
 from gateway.rerun.session import Rerun, request_of
+from gateway.routing import plan_for
 from gateway.runtime.logs import log
 from ledger.memory import MemoryJournal
 from replay.tape import OffTape
@@ -41,6 +42,13 @@ class Playback:
 
     async def config(self) -> Config:
         return self._config
+
+    async def offered(self, config: Config) -> list[ListedModel]:
+        return [await self.describe(config, route) for route in config.settings.routes]
+
+    async def describe(self, config: Config, name: str) -> ListedModel:
+        model = plan_for(config, name).candidates[0].model
+        return ListedModel(name, model.context, model.max_output)
 
     async def operate(self, order: Order, deliver: Deliver) -> Finished | Problem:
         found = self._find(Outline.of(order.request))

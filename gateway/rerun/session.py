@@ -10,7 +10,7 @@ import httpx
 from gateway.config.loading import config_from_public
 from gateway.config.resolved import Config
 from gateway.execution.environment import Environment
-from gateway.execution.faults import NoConnection
+from gateway.execution.faults import NoConnection, NoKey
 from gateway.execution.operation import Finished, Operation
 from gateway.execution.order import Order
 from gateway.execution.virtual import VirtualClock
@@ -30,7 +30,7 @@ from ledger.memory import MemoryJournal
 from replay.recording import Recording, Take, takes_of
 from replay.tape import OffTape, Tape
 
-FAULTS = {fault.__name__: fault for fault in (NoConnection, httpx.ReadTimeout, httpx.ReadError)}
+FAULTS = {each.__name__: each for each in (NoConnection, NoKey, httpx.ReadTimeout, httpx.ReadError)}
 # Recorded times are rounded, and what arrived just before a hang-up must still be heard.
 HANG_UP_GRACE_S = 0.005
 
@@ -123,6 +123,7 @@ class _Session:
         journal = ReplayJournal(self._journal, progress, self._until if self._in_step else None)
         tape, chance = Tape(take, FAULTS), random.Random(take.id)
         env = Environment(self.clock, chance, tape, journal, self._admission, [events.append])
+        env.measure = progress.measure
         hung_up_at = take.closed_at if take.closed and take.closed.outcome == "cancelled" else None
         unheard = len(take.text)
         outcomes = [call.ended.outcome for call in take.calls if call.ended]

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 from gateway.admission.control import Admission, Clearance, Demand
 from gateway.admission.obstacle import Obstacle
-from gateway.config.resolved import Key, Model
+from gateway.config.resolved import Config, Key, Model
 from gateway.rerun.what_if import WhatIf
-from ledger.events import CandidateSkipped, OperationClosed
+from ledger.events import CandidateSkipped, ModelMeasured, OperationClosed
 from replay.recording import Call, Take
 
 # A replay's cooldowns end within this of the recorded ones.
@@ -34,6 +34,11 @@ class Progress:
                 return skip
         return None
 
+    async def measure(self, config: Config, model: Model, key: Key) -> ModelMeasured | None:
+        """What the recorded operation knew of the model by now."""
+        latest_first = reversed(self.recorded.measurements)
+        return next((m for n, m in latest_first if n <= self.attempts and _is(model, m)), None)
+
     def was_incompatible(self, model: Model) -> bool:
         return any(s.reason == "incompatible" and _is(model, s) for _, s in self.recorded.skips)
 
@@ -42,7 +47,7 @@ class Progress:
         return bool(calls and calls[-1].decision and calls[-1].decision.action == "advance")
 
 
-def _is(model: Model, recorded: Call | CandidateSkipped) -> bool:
+def _is(model: Model, recorded: Call | CandidateSkipped | ModelMeasured) -> bool:
     named = recorded.started if isinstance(recorded, Call) else recorded
     return (named.provider, named.model) == (model.provider.name, model.name)
 

@@ -11,13 +11,16 @@ from gateway.config.home import Home
 from gateway.config.loading import load_config
 from gateway.config.mistakes import ConfigError
 from gateway.config.resolved import Config
+from gateway.discovery.directory import Directory
+from gateway.discovery.jobs import Jobs
+from gateway.discovery.measuring import Measurer
 from gateway.execution.environment import Clock, Environment
 from gateway.execution.network import Network
 from gateway.execution.operation import Deliver, Finished, Operation
 from gateway.execution.order import Order
 from gateway.execution.recorder import Recorder
 from gateway.execution.recovery import close_interrupted
-from gateway.protocols.codec import Problem
+from gateway.protocols.codec import ListedModel, Problem
 from gateway.runtime.logs import log, log_event
 from gateway.runtime.retention import enforce_retention
 from gateway.runtime.summary import log_config
@@ -67,6 +70,10 @@ class Runtime:
         self._files = self.home.config_file, self.home.env_file
         self._reloading = asyncio.Lock()
         ledger.on_foreign = self.env.admission.apply
+        self.jobs = Jobs()
+        self.measurer = Measurer(self.env, database, self.jobs)
+        self.env.measure = self.measurer.measure
+        self._directory = Directory(self, database, self.measurer, self.jobs)
 
     async def config(self) -> Config:
         """The config for the next operation. Running ones keep theirs."""
@@ -81,6 +88,12 @@ class Runtime:
 
     async def operate(self, order: Order, deliver: Deliver) -> Finished | Problem:
         return await Operation(self.env, order, deliver).run()
+
+    async def offered(self, config: Config) -> list[ListedModel]:
+        return await self._directory.offered(config)
+
+    async def describe(self, config: Config, name: str) -> ListedModel:
+        return await self._directory.describe(config, name)
 
     async def adopt(self, config: Config) -> None:
         env = self.env
@@ -143,4 +156,5 @@ async def open_runtime(loaded: Loaded) -> AsyncIterator[Runtime]:
         finally:
             upkeep.cancel()
             retention.cancel()
+            await runtime.jobs.close()
             await asyncio.wait([upkeep, retention])

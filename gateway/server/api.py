@@ -11,12 +11,13 @@ from gateway.execution.operation import Deliver, Finished
 from gateway.execution.order import LARGE_BODY_BYTES, Order
 from gateway.execution.redaction import redactor_for
 from gateway.protocols import conversation
-from gateway.protocols.codec import BadRequest, Codec, Endpoint, ListedModel, Problem
+from gateway.protocols.codec import BadRequest, Codec, Endpoint, Problem
 from gateway.protocols.registry import CODECS
 from gateway.protocols.tokens import count_request
 from gateway.protocols.wire_json import read_body
 from gateway.routing import NoRoute, plan_for
 from gateway.runtime.logs import log
+from gateway.server import pickers
 from gateway.server.guards import Hosts, Refused, authenticate
 from gateway.server.identity import header_text, identify
 from gateway.server.responder import Responder, json_response, refusal
@@ -24,7 +25,6 @@ from gateway.server.service import Service
 
 BODY_BYTES_MAX = 64 << 20
 TOO_LARGE = f"The request is larger than {BODY_BYTES_MAX >> 20} MiB."
-MODEL_LISTS = ("/v1/models", "/v1beta/models")
 INTERNAL = Problem("internal", "The gateway met an error of its own; its log has the details.")
 STOPPING = Problem("unavailable", "The gateway is stopping.", 1)
 
@@ -100,8 +100,10 @@ class Api:
             # Codex falls back to POST at once on 426, and only after seven tries on anything else.
             problem = Problem("bad_request", "WebSockets are not served here; use POST.")
             return json_response(dialect(request).refuse(problem).body, 426)
-        if request.method == "GET" and path in MODEL_LISTS:
-            return json_response(dialect(request).model_list(_routes(config)))
+        if request.method == "GET" and (asked := pickers.MODEL_PATHS.fullmatch(path)):
+            codec, agent = dialect(request), request.headers.get("user-agent", "")
+            models = await pickers.answer(self._service, config, asked, codec, client, agent)
+            return json_response(models)
         raise Refused("not_found", f"There is no {request.method} {header_text(path[:200])} here.")
 
     async def _post(
@@ -157,8 +159,3 @@ class Api:
             # Left to Sanic, it would end a started stream as if the answer were whole.
             log.exception("operation crashed", operation=order.id)
             return INTERNAL
-
-
-def _routes(config: Config) -> list[ListedModel]:
-    firsts = {name: plan_for(config, name).candidates[0].model for name in config.settings.routes}
-    return [ListedModel(name, model.context, model.max_output) for name, model in firsts.items()]

@@ -4,7 +4,7 @@ from gateway.config.resolved import Config
 from gateway.execution.environment import Environment
 from gateway.execution.operation import Deliver, Finished
 from gateway.execution.order import Order
-from gateway.protocols.codec import Problem
+from gateway.protocols.codec import ListedModel, Problem
 
 
 class Service(Protocol):
@@ -19,3 +19,8 @@ class Service(Protocol):
     async def config(self) -> Config: ...
 
     async def operate(self, order: Order, deliver: Deliver) -> Finished | Problem: ...
+
+    async def offered(self, config: Config) -> list[ListedModel]: ...
+
+    async def describe(self, config: Config, name: str) -> ListedModel:
+        """Raises NoRoute."""

@@ -43,18 +43,18 @@ class AnthropicCodec(Codec):
     def token_count(self, tokens: int) -> Json:
         return {"input_tokens": tokens}
 
+    def model_entry(self, model: ListedModel) -> Json:
+        return {
+            "type": "model",
+            "id": model.id,
+            "display_name": model.name or model.id,
+            "created_at": "1970-01-01T00:00:00Z",
+            "max_input_tokens": model.context,
+            "max_tokens": model.max_output,
+        }
+
     def model_list(self, models: Sequence[ListedModel]) -> Json:
-        data = [
-            {
-                "type": "model",
-                "id": model.id,
-                "display_name": model.id,
-                "created_at": "1970-01-01T00:00:00Z",
-                "max_input_tokens": model.context,
-                "max_tokens": model.max_output,
-            }
-            for model in models
-        ]
+        data = [self.model_entry(model) for model in models]
         first, last = (models[0].id, models[-1].id) if models else (None, None)
         return {"data": data, "has_more": False, "first_id": first, "last_id": last}
 

@@ -19,6 +19,9 @@ from gateway.protocols.codec import (
 from gateway.protocols.conversation import Json, Request
 from gateway.protocols.wire_json import present
 
+# Grok Build reads these, and `contextWindow`. The gateway does most retrying, and may wait long.
+_FOR_GROK = {"apiBackend": "responses", "maxRetries": 2, "inferenceIdleTimeoutSecs": 900}
+
 
 class ChatCodec(Codec):
     name = "chat"
@@ -39,13 +42,18 @@ class ChatCodec(Codec):
     def token_count(self, tokens: int) -> Json:
         return {"input_tokens": tokens}
 
+    def model_entry(self, model: ListedModel) -> Json:
+        sizes = present(
+            context_length=model.context,
+            context_window=model.context,
+            contextWindow=model.context,
+            max_completion_tokens=model.max_output,
+        )
+        entry = {"id": model.id, "object": "model", "created": 0, "owned_by": "tallygate"}
+        return entry | sizes | present(display_name=model.name) | _FOR_GROK
+
     def model_list(self, models: Sequence[ListedModel]) -> Json:
-        data = [
-            {"id": model.id, "object": "model", "created": 0, "owned_by": "tallygate"}
-            | present(context_length=model.context, max_completion_tokens=model.max_output)
-            for model in models
-        ]
-        return {"object": "list", "data": data}
+        return {"object": "list", "data": [self.model_entry(model) for model in models]}
 
     def call(self, request: Request, target: Target) -> Call:
         return write_call(request, target)

@@ -53,18 +53,17 @@ class GeminiCodec(Codec):
     def token_count(self, tokens: int) -> Json:
         return {"totalTokens": tokens}
 
+    def model_entry(self, model: ListedModel) -> Json:
+        return present(
+            name=f"models/{model.id}",
+            displayName=model.name or model.id,
+            inputTokenLimit=model.context,
+            outputTokenLimit=model.max_output,
+            supportedGenerationMethods=list(_METHODS),
+        )
+
     def model_list(self, models: Sequence[ListedModel]) -> Json:
-        listed = [
-            present(
-                name=f"models/{model.id}",
-                displayName=model.id,
-                inputTokenLimit=model.context,
-                outputTokenLimit=model.max_output,
-                supportedGenerationMethods=list(_METHODS),
-            )
-            for model in models
-        ]
-        return {"models": listed}
+        return {"models": [self.model_entry(model) for model in models]}
 
     def call(self, request: Request, target: Target) -> Call:
         return write_call(request, target)

@@ -44,6 +44,9 @@ class ResponsesCodec(Codec):
     def token_count(self, tokens: int) -> Json:
         return {"object": "response.input_tokens", "input_tokens": tokens}
 
+    def model_entry(self, model: ListedModel) -> Json:
+        return ChatCodec().model_entry(model)
+
     def model_list(self, models: Sequence[ListedModel]) -> Json:
         return ChatCodec().model_list(models)  # OpenAI has one list for both
 

@@ -1,0 +1,103 @@
+"""`tallygate models`: which models the providers have."""
+
+import json
+import sys
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ledger.errors import UserError
+
+if TYPE_CHECKING:
+    from gateway.config.resolved import Config, Provider
+
+Row = dict[str, Any]
+
+
+@click.command("models")
+@click.argument("provider", required=False)
+@click.option(
+    "--format", "form", type=click.Choice(["table", "json"]), default="table", show_default=True
+)
+def command(provider: str | None, form: str) -> None:
+    """Ask PROVIDER, or every provider that is set up, for its models.
+
+    The exit status is 1 if one of them gave no list.
+    """
+    import asyncio
+    import logging
+
+    from gateway.cli.tables import print_table, printable
+    from gateway.runtime.logs import configure_logs
+
+    configure_logs(logging.ERROR)
+    rows, notes, failed = asyncio.run(_discover(provider))
+    if form == "json":
+        click.echo(json.dumps(rows, indent=2))
+    elif rows:
+        cells = [
+            [row["id"], {True: "yes", False: "no", None: "-"}[row["tools"]]]
+            + [f"{row[size]:,}" if row[size] else "-" for size in ("context", "max_output")]
+            for row in rows
+        ]
+        print_table(["Model", "Tools", "Context", "Output"], cells, text_columns=2)
+    for note in notes:
+        click.echo(printable(note), err=True)
+    sys.exit(failed)
+
+
+def _chosen(config: "Config", name: str | None) -> "list[Provider]":
+    from gateway.config.mistakes import quoted, suggestion
+    from gateway.discovery.listing import providers_to_list
+    from gateway.providers.catalog import catalog
+    from gateway.routing import why_no_provider
+
+    if name is None:
+        if providers := providers_to_list(config):
+            return providers
+        raise UserError("no provider is set up: run `tallygate init`, or name one, such as ollama")
+    if name in config.providers:
+        return [config.providers[name]]
+    if name in catalog():
+        raise UserError(why_no_provider(config, name, name))
+    known = [*config.providers, *catalog()]
+    raise UserError(f"unknown provider {quoted(name)}{suggestion(name, known)}")
+
+
+async def _discover(name: str | None) -> tuple[list[Row], list[str], bool]:
+    import asyncio
+
+    from gateway.config.models import model_at
+    from gateway.discovery import list_models
+    from gateway.failures.failure import Failure
+    from gateway.runtime.live import Loaded, open_runtime
+
+    loaded = Loaded.read()
+    providers = _chosen(loaded.config, name)
+    rows, notes = list[Row](), list[str]()
+    async with open_runtime(loaded) as runtime:
+        lists = await asyncio.gather(*(list_models(runtime, each) for each in providers))
+        await runtime.measurer.restore()
+        for provider, listed in zip(providers, lists, strict=True):
+            if isinstance(listed, Failure):
+                notes.append(f"{provider.name} gave no list: {listed.kind}, {listed.message}")
+                continue
+            if not listed.complete:
+                notes.append(f"{provider.name} has more than these {len(listed.models):,} models.")
+            elif not listed.models:
+                notes.append(f"{provider.name} has no models.")
+            for record in listed.models:
+                model = runtime.measurer.as_known(
+                    model_at(loaded.config, provider, record.id), record
+                )
+                rows.append(
+                    {
+                        "id": f"{provider.name}/{model.name}",
+                        "provider": provider.name,
+                        "model": model.name,
+                        "context": model.context,
+                        "max_output": model.max_output,
+                        "tools": model.quirks.tools,
+                    }
+                )
+    return rows, notes, any(isinstance(listed, Failure) for listed in lists)

@@ -1,0 +1,95 @@
+"""The models that clients are offered: the routes, and what providers have listed."""
+
+import asyncio
+import contextlib
+from collections.abc import Iterable
+from functools import partial
+
+from gateway.config.models import model_at
+from gateway.config.resolved import Config, Model, Provider
+from gateway.discovery.findings import Found, read_model_lists
+from gateway.discovery.inquiry import Gateway
+from gateway.discovery.jobs import Jobs
+from gateway.discovery.listing import list_models, providers_to_list
+from gateway.discovery.measuring import Measurer
+from gateway.protocols.codec import ListedModel
+from gateway.providers.catalog import catalog
+from gateway.routing import first_models, plan_for
+from ledger.database import Database
+from ledger.errors import LedgerError
+from ledger.events import ModelRecord, ModelsListed
+
+LIST_HOLDS_S = 3600
+# The least time between two requests for one list. A local server's is asked for this often.
+ASK_AGAIN_S = 60
+LIST_WAIT_S = 1.0
+MEASURE_WAIT_S = 60.0
+
+
+class Directory:
+    def __init__(self, runtime: Gateway, database: Database, measurer: Measurer, jobs: Jobs):
+        self._runtime, self._database = runtime, database
+        self._measurer, self._jobs = measurer, jobs
+        self._lists: dict[str, Found[ModelsListed]] = {}
+        self._asked_at: dict[tuple[object, ...], float] = {}
+
+    async def offered(self, config: Config) -> list[ListedModel]:
+        await self._refresh(providers_to_list(config))
+        offers = {name: self._sized(name, model) for name, model in first_models(config).items()}
+        for provider in config.providers.values():
+            for record in self._records(provider):
+                name = f"{provider.name}/{record.id}"
+                # Resolving thousands of models is slow, and tells nothing new about most.
+                if name in config.settings.models or provider.quirks.probe != "none":
+                    offer = self._sized(name, model_at(config, provider, record.id))
+                else:
+                    offer = ListedModel(name, record.context, record.max_output)
+                offers.setdefault(name, offer)
+        return list(offers.values())
+
+    async def describe(self, config: Config, name: str) -> ListedModel:
+        """The first candidate's sizes, learnt first if need be. Raises NoRoute."""
+        first = plan_for(config, name).candidates[0]
+        model = first.model
+        if model.quirks.probe != "none":
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(MEASURE_WAIT_S):
+                    await self._measurer.measure(config, model, first.keys[0])
+        elif model.context is None:
+            await self._refresh([model.provider] if model.provider.name in catalog() else [])
+        return self._sized(name, model)
+
+    def _sized(self, name: str, model: Model) -> ListedModel:
+        records = (each for each in self._records(model.provider) if each.id == model.name)
+        model = self._measurer.as_known(model, next(records, None))
+        return ListedModel(name, model.context, model.max_output)
+
+    def _found(self, provider: Provider) -> Found[ModelsListed] | None:
+        found = self._lists.get(provider.name)
+        return found if found and found.data.base_url == provider.base_url else None
+
+    def _records(self, provider: Provider) -> list[ModelRecord]:
+        return found.data.models if (found := self._found(provider)) else []
+
+    async def _refresh(self, providers: Iterable[Provider]) -> None:
+        """Waits a moment for the lists that are due. A slower one is there the next time."""
+        await self._read()
+        now, jobs = self._runtime.env.clock.now(), []
+        for provider in providers:
+            found, asked = self._found(provider), (provider.name, provider.base_url, provider.keys)
+            holds_s = ASK_AGAIN_S if provider.billing == "local" else LIST_HOLDS_S
+            is_fresh = found and now - found.at.timestamp() < holds_s
+            if not is_fresh and now - self._asked_at.get(asked, 0) >= ASK_AGAIN_S:
+                self._asked_at[asked] = now
+                work = partial(list_models, self._runtime, provider)
+                jobs.append(self._jobs.once(f"list {provider.name}", work))
+        if jobs:
+            await asyncio.wait(jobs, timeout=LIST_WAIT_S)
+            await self._read()
+
+    async def _read(self) -> None:
+        """From the ledger each time, since a command or another gateway may have added to it."""
+        if self._runtime.env.journal.available:
+            await self._measurer.restore()
+            with contextlib.suppress(LedgerError):
+                self._lists = await read_model_lists(self._database)

@@ -1,0 +1,136 @@
+"""Learns the context size that a model's server runs it with, and whether it can call a tool."""
+
+import asyncio
+from collections import defaultdict
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+from gateway.config.resolved import Config, Key, Model
+from gateway.discovery import servers
+from gateway.discovery.findings import Found, read_measurements
+from gateway.discovery.inquiry import Inquiry
+from gateway.discovery.jobs import Jobs
+from gateway.discovery.servers import Running
+from gateway.discovery.trial import calls_tools, greet
+from gateway.execution.environment import Environment
+from gateway.execution.fitting import fitted
+from gateway.failures.failure import Failure
+from ledger.database import Database
+from ledger.errors import LedgerError
+from ledger.events import ModelMeasured, ModelRecord
+
+# A local server may be restarted with another size at any time, and asking it is cheap.
+LOADED_HOLDS = timedelta(minutes=1)
+OTHERS_HOLD = timedelta(hours=1)
+# By the verdict on tools. A pass holds for as long as the build is the same.
+TOOL_VERDICT_HOLDS = {True: timedelta.max, False: timedelta(days=1), None: timedelta(hours=1)}
+
+
+class Measurer:
+    def __init__(self, env: Environment, database: Database, jobs: Jobs) -> None:
+        self._env, self._database, self._jobs = env, database, jobs
+        self._found: dict[str, Found[ModelMeasured]] = {}
+        self._restored = False
+        self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)  # by server
+
+    async def restore(self) -> None:
+        if not self._restored:
+            try:
+                self._found = await read_measurements(self._database) | self._found
+            except LedgerError:
+                return
+            self._restored = True
+
+    def known(self, model: Model) -> ModelMeasured | None:
+        """The latest measurement, however old."""
+        found = self._found.get(_name(model))
+        at_this_server = found and found.data.base_url == model.provider.base_url
+        return found.data if found and at_this_server and model.quirks.probe != "none" else None
+
+    def as_known(self, model: Model, listed: ModelRecord | None) -> Model:
+        """With all that is known of it, asking nobody."""
+        if measured := self.known(model):
+            return fitted(model, measured)
+        # A local server's list may have the model's maximum, which misleads.
+        if listed is None or model.quirks.probe != "none":
+            return model
+        context, max_output = model.context or listed.context, model.max_output or listed.max_output
+        return replace(model, context=context, max_output=max_output)
+
+    async def measure(self, config: Config, model: Model, key: Key) -> ModelMeasured | None:
+        """None: the server is down, or has never told. The call that follows finds out why."""
+        await self.restore()
+        if (known := self.known(model)) and self._holds(model, known):
+            return known
+        # Others may be waiting for the same, so one client's hang-up does not end it.
+        name = f"measure {_name(model)} at {model.provider.base_url}"
+        return await asyncio.shield(self._jobs.once(name, lambda: self._renew(config, model, key)))
+
+    def _holds(self, model: Model, known: ModelMeasured) -> bool:
+        is_loaded = known.context and not servers.is_hosted(model.quirks.probe, model.name)
+        age = self._now() - self._found[_name(model)].at
+        return age < (LOADED_HOLDS if is_loaded else OTHERS_HOLD)
+
+    async def _renew(self, config: Config, model: Model, key: Key) -> ModelMeasured | None:
+        provider, known = model.provider, self.known(model)
+        async with (
+            self._turns[provider.base_url],
+            Inquiry(self._env, config, "measuring", provider, model.name) as inquiry,
+        ):
+            running = await _running(inquiry, model, key, known)
+            if isinstance(running, Failure):
+                return None if running.kind == "unavailable" else known
+            tools, tried_at = running.tools, None
+            if known and known.build == running.build and self._verdict_holds(known):
+                tools, tried_at = known.tools, known.tools_tried_at
+            elif model.quirks.tools is None and not servers.is_hosted(
+                model.quirks.probe, model.name
+            ):
+                verdict = await calls_tools(inquiry, model, key)
+                tools, tried_at = None if isinstance(verdict, Failure) else verdict, self._now()
+            measured = ModelMeasured(
+                provider=provider.name,
+                base_url=provider.base_url,
+                model=model.name,
+                context=running.context,
+                tools=tools,
+                tools_tried_at=tried_at,
+                build=running.build,
+            )
+            inquiry.conclude(measured)
+            self._found[_name(model)] = Found(self._now(), measured)
+            return measured
+
+    def _verdict_holds(self, known: ModelMeasured) -> bool:
+        tried_at = known.tools_tried_at
+        return tried_at is not None and self._now() - tried_at < TOOL_VERDICT_HOLDS[known.tools]
+
+    def _now(self) -> datetime:
+        return datetime.fromtimestamp(self._env.clock.now(), UTC)
+
+
+def _name(model: Model) -> str:
+    return f"{model.provider.name}/{model.name}"
+
+
+async def _running(
+    inquiry: Inquiry, model: Model, key: Key, known: ModelMeasured | None
+) -> Running | Failure:
+    server = model.quirks.probe
+    running = await _ask(inquiry, model, key)
+    if isinstance(running, Failure) or servers.is_hosted(server, model.name):
+        return running
+    as_before = known and (known.context, known.build) == (running.context, running.build)
+    # Ollama may hold it at a size that another program asked for, until a call like ours comes.
+    if running.context and (as_before or server != "ollama"):
+        return running
+    return await greet(inquiry, model, key) or await _ask(inquiry, model, key)
+
+
+async def _ask(inquiry: Inquiry, model: Model, key: Key) -> Running | Failure:
+    asked = servers.question(model.quirks.probe, model.name)
+    root = servers.root_of(model.provider.base_url)
+    answer = await inquiry.fetch(key, asked.path, asked.read, body=asked.body, base_url=root)
+    # An older server, or a proxy before it, may not have this path.
+    lacks_path = isinstance(answer, Failure) and answer.status in (200, 400, 403, 404, 405, 501)
+    return Running() if lacks_path else answer

@@ -1,0 +1,48 @@
+"""`GET /v1/models` and its kin, as each client's model picker needs them."""
+
+import re
+from dataclasses import replace
+from urllib.parse import unquote
+
+from gateway import aliases
+from gateway.config.resolved import Config
+from gateway.protocols.codec import Codec, ListedModel
+from gateway.protocols.conversation import Json
+from gateway.protocols.registry import CODECS
+from gateway.routing import NoRoute
+from gateway.server.guards import Refused
+from gateway.server.service import Service
+
+MUSE_PATH = "/muse-code/models"
+MODEL_PATHS = re.compile(rf"{MUSE_PATH}|/v1(?:beta)?/models(?:/(.*))?")
+CLAUDE_CODE_AGENTS = ("claude-code/", "claude-cli/")
+# Muse Code drops an entry's metadata unless it has both sizes.
+ASSUMED_CONTEXT = 128_000
+ASSUMED_OUTPUT = 16_384
+
+
+async def answer(
+    service: Service, config: Config, path: re.Match[str], codec: Codec, client: str, agent: str
+) -> Json:
+    if path[1]:
+        try:
+            model = await service.describe(config, unquote(path[1]))
+        except NoRoute as mistake:
+            raise Refused("not_found", str(mistake)) from None
+        return codec.model_entry(model) | {"context_window": model.context}
+    models = await service.offered(config)
+    if path[0] == MUSE_PATH:
+        return {"object": "list", "data": [_for_muse(model) for model in models]}
+    if client == "claude-desktop":
+        models = [replace(m, id=aliases.opaque(m.id), name=m.id) for m in models]
+        codec = CODECS["anthropic"]
+    elif agent.startswith(CLAUDE_CODE_AGENTS) or client in ("claude", "claude-code"):
+        models = [replace(m, id=aliases.prefixed(config, m.id), name=m.id) for m in models]
+    return codec.model_list(models)
+
+
+def _for_muse(model: ListedModel) -> Json:
+    context = model.context or ASSUMED_CONTEXT
+    limit = {"context": context, "output": model.max_output or min(ASSUMED_OUTPUT, context // 4)}
+    metadata = {"muse-code": {"name": model.id, "is_hidden": False, "limit": limit}}
+    return CODECS["responses"].model_entry(model) | {"metadata": metadata}
