@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from gateway.config.mistakes import ConfigError, nearest
 
+COMMAND = "command:"
 # Anything else after `env:` may be a key that was pasted there.
 VARIABLE_NAME = re.compile(r"[A-Z0-9_]{1,64}|[A-Za-z_]{1,24}\d?")
 SHELL_VARIABLE = re.compile(r"\$\{\w+\}|\$[A-Z_][A-Z0-9_]*")
@@ -34,8 +35,8 @@ def read_value(written: str, environ: Mapping[str, str], where: str) -> str:
 
 
 def read_secret(written: str, environ: Mapping[str, str], where: str) -> str:
-    if written.startswith("command:"):
-        raise ConfigError(f'{where}: "command:" is not supported; use "env:NAME" or the key itself')
+    if written.strip().startswith(COMMAND):
+        raise ConfigError(f'{where}: only a provider\'s key can be "{COMMAND}"; use "env:NAME"')
     return clean_secret(read_value(written, environ, where), where)
 
 

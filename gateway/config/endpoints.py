@@ -7,11 +7,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from urllib.parse import unquote, urlsplit
 
-from gateway.config.credentials import clean_secret, fingerprint, read_secret, read_value
+from gateway.config.credentials import COMMAND, clean_secret, fingerprint, read_secret, read_value
+from gateway.config.key_command import KeyCommand
 from gateway.config.mistakes import ConfigError, place, quoted, suggestion
 from gateway.config.settings import ProviderSettings
 from gateway.protocols.registry import CODECS
-from gateway.providers.catalog import Listing, catalog
+from gateway.providers.catalog import Listing, catalog, template_parts
 
 HIDDEN = "(hidden)"
 HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
@@ -24,7 +25,7 @@ CALL_PATH = re.compile(r"/(chat/completions|messages|responses)$")
 class Access:
     """What a provider is called with, and the ledger never sees."""
 
-    keys: list[str] = field(default_factory=list, repr=False)
+    keys: list[str | KeyCommand] = field(default_factory=list, repr=False)
     headers: dict[str, str] = field(default_factory=dict, repr=False)
     secrets: list[str] = field(default_factory=list, repr=False)
 
@@ -36,7 +37,7 @@ def complete(
     listing = catalog().get(name)
     protocol = _protocol(name, section, listing)
     keys = _keys(name, section, listing, environ)
-    access = Access(keys, secrets=list(keys))
+    access = Access(keys, secrets=[key for key in keys if isinstance(key, str)])
     url = _base_url(name, section, listing, protocol, environ)
     url = _move_login_to_header(url, access)
     _read_headers(name, section, environ, access)
@@ -50,7 +51,7 @@ def complete(
     filled = {
         "protocol": protocol,
         "base_url": url,
-        "keys": [fingerprint(name, key) for key in keys],
+        "keys": [_mark(name, key) for key in keys],
         "billing": section.billing or (listing.billing if listing else "metered"),
         "headers": dict.fromkeys(access.headers, HIDDEN),
     }
@@ -66,6 +67,17 @@ def check_protocol(name: str, protocol: str) -> str:
     return protocol
 
 
+def _mark(name: str, key: str | KeyCommand) -> str:
+    if isinstance(key, KeyCommand):
+        return COMMAND + fingerprint(name, COMMAND + key.line)
+    return fingerprint(name, key)
+
+
+def _key(written: str, environ: Mapping[str, str], where: str) -> str | KeyCommand:
+    read = KeyCommand.parse if written.strip().startswith(COMMAND) else read_secret
+    return read(written, environ, where)
+
+
 def _protocol(name: str, section: ProviderSettings, listing: Listing | None) -> str:
     if listing is None and (section.protocol is None or section.base_url is None):
         guess = "" if section.protocol or section.base_url else suggestion(name, catalog())
@@ -78,10 +90,10 @@ def _protocol(name: str, section: ProviderSettings, listing: Listing | None) -> 
 
 def _keys(
     name: str, section: ProviderSettings, listing: Listing | None, environ: Mapping[str, str]
-) -> list[str]:
+) -> list[str | KeyCommand]:
     if section.keys is not None:
         return [
-            read_secret(written, environ, place("providers", name, "keys", index))
+            _key(written, environ, place("providers", name, "keys", index))
             for index, written in enumerate(section.keys)
         ]
     if listing is None:
@@ -110,14 +122,14 @@ def _base_url(
         url = listing.urls[protocol]
     else:
         raise ConfigError(f"{where}: is needed, since the catalog has no {protocol} URL for {name}")
-    url = _fill_template(url, environ, where).rstrip("/")
+    url = fill_template(url, environ, where).rstrip("/")
     if fault := _url_fault(url):
         raise ConfigError(f"{where}: {fault}")
     return url
 
 
-def _fill_template(url: str, environ: Mapping[str, str], where: str) -> str:
-    parts = re.findall(r"\{(\w+)\}", url)
+def fill_template(url: str, environ: Mapping[str, str], where: str) -> str:
+    parts = template_parts(url)
     if missing := [part for part in parts if not environ.get(part, "").strip()]:
         raise ConfigError(
             f"{where}: has parts to fill in: set {' and '.join(missing)}, or write the URL in full"

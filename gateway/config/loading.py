@@ -7,9 +7,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from gateway.config.agent_tokens import shared_part
-from gateway.config.credentials import fingerprint, read_secret
+from gateway.config.credentials import COMMAND, fingerprint, read_secret
 from gateway.config.endpoints import HIDDEN, Access, check_protocol, complete
 from gateway.config.home import Home, read_text
+from gateway.config.key_command import KeyCommand
 from gateway.config.mistakes import ConfigError, place
 from gateway.config.references import (
     check_key_numbers,
@@ -158,7 +159,7 @@ def _provider(name: str, settings: Settings, access: Access | None, configured: 
     if not (section.protocol and section.base_url and section.billing):
         raise ConfigError(f"{place('providers', name)}: needs protocol, base_url and billing")
     keys = tuple(
-        Key(index + 1, mark, access.keys[index] if access else "")
+        _key(index + 1, mark, access.keys[index] if access else "")
         for index, mark in enumerate(section.keys or ())
     )
     return Provider(
@@ -174,6 +175,11 @@ def _provider(name: str, settings: Settings, access: Access | None, configured: 
         rate_limit=section.rate_limit,
         configured=configured,
     )
+
+
+def _key(number: int, mark: str, source: str | KeyCommand) -> Key:
+    secret, command = (source, None) if isinstance(source, str) else ("", source)
+    return Key(number, mark.removeprefix(COMMAND), secret, mark.startswith(COMMAND), command)
 
 
 def _public(settings: Settings, available: list[str]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from gateway.config.key_command import KeyCommand
 from gateway.config.settings import RateLimit, Settings, Timeouts
 from gateway.protocols.quirks import Quirks
 from ledger.events import Billing
@@ -13,7 +14,9 @@ from replay.billing import Tariff
 class Key:
     number: int | None  # None, with an empty secret, for a provider that needs no key
     fingerprint: str
-    secret: str = field(repr=False)
+    secret: str = field(repr=False)  # empty if a command prints it
+    renewable: bool = False  # a command prints it; unlike `command`, a recorded config keeps this
+    command: KeyCommand | None = field(default=None, repr=False, compare=False)
 
 
 @dataclass(frozen=True, slots=True)

@@ -187,7 +187,7 @@ class Attempt:
             fault = transport_fault(first_cause(error))
             self.ending, self.error = "broken", f"{fault.__name__}: {first_cause(error)}"
             self._note_end()
-            if fault is NoConnection:
+            if issubclass(fault, NoConnection):
                 self.stage = "unsent"
         if self.status is not None and not isinstance(error, MalformedReply | ProviderError):
             error = await self._close_decoder(error)

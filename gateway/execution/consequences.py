@@ -27,6 +27,7 @@ class Consequences:
         admitted: Admitted,
         failure: Failure,
         reading: Reading,
+        renewable_key: bool,
     ) -> None:
         self._env, self._order, self._selection = env, order, selection
         self._admitted, self._failure = admitted, failure
@@ -41,6 +42,7 @@ class Consequences:
                 for key in seat.keys
                 if key != admitted.key and key not in seat.passed_keys
             ),
+            renewable_key=renewable_key,
             curable=self._cure is not None,
             whole_calls=bool(reading.calls),
             hosted_tool_ran=reading.hosted_tool_ran,
@@ -53,7 +55,8 @@ class Consequences:
         failure, action, now = self._failure, self.rule.action, self._env.clock.now()
         seat, key = self._admitted.seat, self._admitted.key
         model = seat.candidate.model
-        delay_s = self._delay_s(attempt) if action == "retry" else 0
+        renewing = self._situation.renewable_key
+        delay_s = self._delay_s(attempt) if action == "retry" and not renewing else 0
         cure = self._cure if action == "correct" else None
         recorder.append(
             FailureDecided(
@@ -81,6 +84,8 @@ class Consequences:
 
     def _move_on(self, seat: Seat, cure: Cure | None) -> None:
         key, action = self._admitted.key, self.rule.action
+        if action == "retry" and self._situation.renewable_key:
+            return
         if cure:
             seat.cures.append(cure)
         if self._failure.kind == "authentication":

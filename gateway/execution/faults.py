@@ -16,8 +16,14 @@ class NoConnection(httpx.ConnectError):
     """Nothing was sent. The aiohttp transport raises a plain ConnectError after sending, too."""
 
 
+class NoKey(NoConnection):
+    """A key's command gave nothing to call with."""
+
+
 def transport_fault(error: BaseException) -> type[httpx.TransportError]:
-    """Which of three things went wrong on the way: all that a recording needs to keep."""
+    """Which of four things went wrong on the way: all that a recording needs to keep."""
+    if isinstance(error, NoKey):
+        return NoKey
     if isinstance(error, NoConnection | httpx.ProxyError | httpx.UnsupportedProtocol):
         return NoConnection
     if isinstance(error, httpx.ConnectTimeout):
@@ -46,6 +52,8 @@ def failure_from(error: Exception, status: int | None, stage: Stage, now: dateti
     if isinstance(cause, MalformedReply):
         return Failure("upstream", f"malformed answer: {words}", status, True, stage, error=error)
     fault = transport_fault(cause)
+    if fault is NoKey:
+        return Failure("authentication", words, stage="unsent", error=error)
     if fault is NoConnection:
         return Failure("unavailable", f"no connection: {words}", stage="unsent", error=error)
     if fault is httpx.ReadTimeout:

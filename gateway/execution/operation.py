@@ -12,6 +12,7 @@ from gateway.execution.attempt import Attempt, Listener
 from gateway.execution.calls import http_request
 from gateway.execution.consequences import Consequences
 from gateway.execution.environment import Environment
+from gateway.execution.keyring import Keyring
 from gateway.execution.order import LARGE_BODY_BYTES, Order
 from gateway.execution.recorder import Recorder
 from gateway.execution.redaction import redactor_for
@@ -60,6 +61,7 @@ class Operation:
         self._env, self._order, self._deliver = env, order, deliver
         self._redactor = redactor_for(order.config.secrets)
         self._recorder = Recorder(env, order.id, order.task, order.session)
+        self._keyring = Keyring(env)
         self._size = metering.InputSize(order.request, env.clock)
         self._selection = Selection(env, order, self._recorder, self._size)
         self._answer = Answer(self._redactor, streamed=order.request.stream)
@@ -109,8 +111,11 @@ class Operation:
         waited_s = self._env.clock.monotonic() - self._idle_since
         self._waited_s += waited_s
         start = records.started(self._order, self._attempts, admitted, waited_s)
-        timeouts = admitted.seat.candidate.model.provider.timeouts
-        self._active = Active(admitted, start, Attempt(self._env, admitted.call.decoder, timeouts))
+        provider = admitted.seat.candidate.model.provider
+        env = self._keyring.environment(provider, admitted.key)
+        self._active = Active(
+            admitted, start, Attempt(env, admitted.call.decoder, provider.timeouts)
+        )
         return self._active
 
     async def _call(self, active: Active) -> Failure | None:
@@ -143,8 +148,9 @@ class Operation:
                 self._end(active, "succeeded", None, usage, release_calls=True)
                 return await self._succeed(active, rest, usage[0])
             failure = Failure("upstream", "the continuation added nothing", 200, True, "content")
+        renewable = self._keyring.renew(active.admitted.key, failure)
         consequences = Consequences(
-            env, self._order, self._selection, active.admitted, failure, reading
+            env, self._order, self._selection, active.admitted, failure, reading, renewable
         )
         action = consequences.rule.action
         rest = self._answer.finish() if action == "hand_over" else []

@@ -19,6 +19,7 @@ class Situation:
     continuation: bool = False
     attempts_left: bool = True
     other_key: bool = False
+    renewable_key: bool = False  # it was refused, and its command may print a new one
     curable: bool = False  # by a cure that has not been tried
     whole_calls: bool = False
     hosted_tool_ran: bool = False
@@ -49,6 +50,10 @@ def _curable(failure: Failure, situation: Situation) -> bool:
 
 def _first_opinion(failure: Failure, situation: Situation) -> bool:
     return situation.first_candidate and not situation.continuation
+
+
+def _renewable_key(failure: Failure, situation: Situation) -> bool:
+    return situation.renewable_key
 
 
 def _other_key(failure: Failure, situation: Situation) -> bool:
@@ -85,6 +90,7 @@ RULES = (
     Rule("fallback_rejects_request", ("invalid_request",), "advance", final=True),
     Rule("context_too_small", ("context_window_exceeded",), "advance", final=True),
     Rule("model_is_incompatible", ("incompatible",), "advance", final=True),
+    Rule("key_is_renewable", ("authentication",), "retry", _renewable_key),
     Rule("key_refused", ("authentication",), "next_key", _other_key),
     Rule("all_keys_refused", ("authentication",), "advance", final=True),
     Rule("not_permitted", ("permission",), "advance", final=True),
@@ -112,7 +118,7 @@ Reach = Literal["key", "credit", "key_model", "provider_model", "model"]
 
 def what_cools(failure: Failure, situation: Situation) -> Reach | None:
     match failure.kind:
-        case "authentication":
+        case "authentication" if not situation.renewable_key:
             return "key"
         case "permission":
             return "key_model"

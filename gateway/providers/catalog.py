@@ -1,5 +1,6 @@
 """Reads catalog.toml and quirks.toml, once."""
 
+import re
 import tomllib
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -20,6 +21,14 @@ class Listing:
     auth: str
 
     @property
+    def protocol(self) -> str:
+        return next(iter(self.urls))
+
+    @property
+    def url(self) -> str:
+        return self.urls[self.protocol]
+
+    @property
     def needs_key(self) -> bool:
         return self.auth != "none"
 
@@ -27,6 +36,11 @@ class Listing:
     def billing(self) -> Billing:
         # A free tier does not prove that this user's account is on it.
         return self.kind if self.kind == "local" or self.kind == "subscription" else "metered"
+
+
+def template_parts(url: str) -> list[str]:
+    """The variables that a URL still needs."""
+    return re.findall(r"\{(\w+)\}", url)
 
 
 @cache

@@ -13,7 +13,7 @@ MANUAL = (Path(__file__).parents[2] / "docs" / "failures.md").read_text()
 def test_every_situation_has_a_rule_and_every_rule_a_situation():
     chosen = {
         decide(Failure(kind, "", retryable=retryable, retry_after_s=delay, limit=limit), situation)
-        for situation in (Situation(*flags, 2) for flags in product([False, True], repeat=7))
+        for situation in (Situation(*flags, 2) for flags in product([False, True], repeat=8))
         for kind, retryable in product(get_args(Kind), [False, True])
         for delay, limit in [(None, None), (1, "pace"), (None, "size")]
     }
