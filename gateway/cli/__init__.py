@@ -12,8 +12,11 @@ from ledger.errors import UserError
 # Each of these modules in this package defines `command`.
 COMMANDS = [
     "demo",
+    "init",
+    "check",
     "serve",
     "status",
+    "providers",
     "models",
     "connect",
     "disconnect",

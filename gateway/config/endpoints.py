@@ -123,7 +123,7 @@ def _base_url(
     else:
         raise ConfigError(f"{where}: is needed, since the catalog has no {protocol} URL for {name}")
     url = fill_template(url, environ, where).rstrip("/")
-    if fault := _url_fault(url):
+    if fault := url_fault(url):
         raise ConfigError(f"{where}: {fault}")
     return url
 
@@ -142,7 +142,7 @@ def fill_template(url: str, environ: Mapping[str, str], where: str) -> str:
     return url
 
 
-def _url_fault(url: str) -> str | None:
+def url_fault(url: str) -> str | None:
     """Never quotes the URL, which may hold a password."""
     try:
         parts = urlsplit(url)

@@ -18,6 +18,7 @@ from gateway.execution import metering, records
 from gateway.execution.attempt import Attempt, Listener
 from gateway.execution.calls import http_request, write_call
 from gateway.execution.environment import Environment
+from gateway.execution.keyring import Keyring
 from gateway.execution.recorder import Recorder
 from gateway.execution.redaction import redactor_for
 from gateway.failures.failure import Cure, Failure
@@ -97,6 +98,7 @@ class Inquiry:
         self._topic, self._id = topic, env.new_id()
         self._recorder = Recorder(env, self._id, TASK, session_of(topic))
         self._redactor = redactor_for(config.secrets)
+        self._keyring = Keyring(env)
         self._began = env.clock.monotonic()
         self._attempts = self._failures = 0
         self._failure: Failure | None = None
@@ -157,10 +159,10 @@ class Inquiry:
             document = _Document(read, self._redactor.data)
             method = "POST" if body else "GET"
             request = http_request(method, provider, key.secret, path, headers or {}, body)
-            attempt = Attempt(self._env, document, provider.timeouts)
+            attempt = Attempt(self._keyring.environment(provider, key), document, provider.timeouts)
             if (failure := await self._attempt(key, request, attempt)) is None:
                 return document.value
-            if not await self._may_retry(failure):
+            if not await self._may_retry(key, failure):
                 return failure
 
     async def generate(self, model: Model, key: Key, prompt: Request) -> Reply | Failure:
@@ -177,20 +179,24 @@ class Inquiry:
                 return self._failure
             provider, reply = model.provider, Reply(call.decoder.reading)
             request = http_request("POST", provider, key.secret, call.path, call.headers, call.body)
-            attempt = Attempt(self._env, call.decoder, provider.timeouts)
+            attempt = Attempt(
+                self._keyring.environment(provider, key), call.decoder, provider.timeouts
+            )
             if (failure := await self._attempt(key, request, attempt, size, reply.text)) is None:
                 return reply
             if failure.cure and failure.cure not in cures and self._has_attempts_left:
                 cures.append(failure.cure)
-            elif not await self._may_retry(failure):
+            elif not await self._may_retry(key, failure):
                 return failure
 
     @property
     def _has_attempts_left(self) -> bool:
         return self._failures < self._config.settings.retry.attempts
 
-    async def _may_retry(self, failure: Failure) -> bool:
+    async def _may_retry(self, key: Key, failure: Failure) -> bool:
         """Only a passing fault is worth it: whoever asked is waiting, and can ask again."""
+        if self._keyring.renew(key, failure):
+            return True
         again = failure.kind == "upstream" and failure.retryable and self._has_attempts_left
         if again:
             await self._env.clock.sleep(self._config.settings.retry.backoff_s)

@@ -1,0 +1,38 @@
+"""`tallygate check`: would the gateway start, and would its candidates answer?"""
+
+import json
+from dataclasses import asdict
+
+import click
+
+
+@click.command("check")
+@click.option("--live", is_flag=True, help="Also ask each candidate, with each key, for a word.")
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option("--port", type=click.IntRange(0, 65535), default=8484, show_default=True)
+@click.option(
+    "--format", "form", type=click.Choice(["table", "json"]), default="table", show_default=True
+)
+def command(live: bool, host: str, port: int, form: str) -> None:
+    """Check the config, the database and the port, and say what to fix."""
+    import asyncio
+
+    from gateway.cli.tables import printable
+    from gateway.config.home import Home
+    from gateway.setup.checks import check_all
+
+    if live:
+        click.echo("Trying each candidate and key...", err=True)
+    findings = asyncio.run(check_all(Home.locate(), host, port, live=live))
+    failed = sum(not finding.ok for finding in findings)
+    if form == "json":
+        click.echo(json.dumps({"ok": not failed, "checks": list(map(asdict, findings))}, indent=2))
+    else:
+        for each in findings:
+            mark = click.style("ok  ", fg="green") if each.ok else click.style("FAIL", fg="red")
+            subject = f"{each.subject}, key {each.key}" if each.key else each.subject
+            click.echo(f"{mark} {each.check:<9} {printable(f'{subject}: {each.detail}')}")
+            if each.fix:
+                click.echo(f"{'':14} Fix: {printable(each.fix)}")
+    if failed:
+        raise click.ClickException(f"{failed} of {len(findings)} checks failed")

@@ -1,0 +1,112 @@
+"""`tallygate init`: a first config, from the keys and servers that are at hand."""
+
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+from ledger.errors import UserError
+
+if TYPE_CHECKING:
+    from gateway.config.home import Home
+    from gateway.setup.proposal import Proposal
+    from gateway.setup.survey import Source
+
+NOTHING_FOUND = (
+    "found no key and no local server. Set a key such as OPENROUTER_API_KEY (see `tallygate "
+    "providers --all`), or start llama.cpp, Ollama or LM Studio, and run this again"
+)
+NOTHING_WORKS = (
+    "no provider gave a model that works, so nothing was written. Fix the above, or name the "
+    "chain with --model PROVIDER/MODEL"
+)
+
+
+@click.command("init")
+@click.option("--provider", "wanted", multiple=True, metavar="ID", help="Use only these providers.")
+@click.option(
+    "--model",
+    "chain",
+    multiple=True,
+    metavar="PROVIDER/MODEL",
+    help="The chain, in order. Nobody is called.",
+)
+@click.option("--force", is_flag=True, help="Replace an existing config, and keep a copy of it.")
+@click.option("--print", "print_only", is_flag=True, help="Print the config and do not write it.")
+def command(wanted: tuple[str, ...], chain: tuple[str, ...], force: bool, print_only: bool) -> None:
+    """Find keys and local servers, and write a first config."""
+    import asyncio
+
+    from gateway.config.home import Home
+    from gateway.setup.draft import already_there, write_config
+    from gateway.setup.proposal import as_given
+    from gateway.setup.survey import survey
+
+    home = Home.locate()
+    if home.config_file.exists() and not (force or print_only):
+        raise already_there(home)
+    found = asyncio.run(survey(home.environ, [*wanted, *(m.partition("/")[0] for m in chain)]))
+    for note in found.notes:
+        _say(note)
+    if not found.sources:
+        raise UserError(NOTHING_FOUND)
+    if sys.stdin and sys.stdin.isatty() and sys.stderr.isatty():
+        for source in found.sources:
+            _ask_for_parts(source, home)
+    if chain:
+        proposal = as_given(found.sources, chain, home.environ)
+    else:
+        proposal = _propose(found.sources, home)
+    if print_only:
+        click.echo(proposal.text, nl=False)
+        return
+    if kept := write_config(home, proposal.text, replace=force):
+        _say(f"The old config is kept as {kept}")
+    _say(f"Wrote {home.config_file}, with this chain:")
+    for place, model in enumerate(proposal.chain, 1):
+        _say(f"  {place}. {model}")
+    _say("Next: tallygate run AGENT")
+
+
+def _say(message: str) -> None:
+    from gateway.cli.tables import printable
+
+    click.echo(printable(message), err=True)
+
+
+def _ask_for_parts(source: "Source", home: "Home") -> None:
+    from gateway.config.endpoints import fill_template
+
+    answers = {}
+    for part in source.missing_parts(home.environ):
+        _say(f"{source.listing.name} is at {source.listing.url}")
+        question = f"{part} (nothing leaves it out)"
+        answers[part] = click.prompt(question, default="", show_default=False, err=True).strip()
+    if answers and all(answers.values()):
+        environ = {**home.environ, **answers}
+        source.base_url = fill_template(source.listing.url, environ, source.listing.id)
+
+
+def _propose(sources: "list[Source]", home: "Home") -> "Proposal":
+    from gateway.cli.reading import with_database
+    from gateway.setup.asking import open_environment
+    from gateway.setup.proposal import propose
+    from ledger.database import Database
+
+    async def ask(database: Database) -> "Proposal":
+        async with open_environment(database, keep_content=False) as env:
+            return await propose(env, sources, home.environ)
+
+    for source in sources:
+        _say(f"Found {source.listing.name} ({source.variable or source.base_url or 'local'})")
+    _say("Asking each for its models, and one of those for a word...")
+    proposal = with_database(ask)
+    for choice in proposal.choices:
+        name = choice.source.listing.id
+        if choice.model is None:
+            _say(f"{name} is left out: {choice.problem}")
+        elif choice.problem:
+            _say(f"{name}/{choice.model} is in, but has not answered: {choice.problem}")
+    if not proposal.chain:
+        raise UserError(NOTHING_WORKS)
+    return proposal

@@ -1,0 +1,51 @@
+"""`tallygate providers`: the ones that are set up, or the whole catalog."""
+
+import json
+from dataclasses import asdict
+
+import click
+
+
+@click.command("providers")
+@click.option("--all", "whole_catalog", is_flag=True, help="List the whole catalog.")
+@click.option(
+    "--format", "form", type=click.Choice(["table", "json"]), default="table", show_default=True
+)
+def command(whole_catalog: bool, form: str) -> None:
+    """List the providers that are set up, or all that are known."""
+    (_catalog if whole_catalog else _configured)(form)
+
+
+def _catalog(form: str) -> None:
+    from gateway.cli.tables import print_table
+    from gateway.setup.overview import listed_providers
+
+    rows = listed_providers()
+    if form == "json":
+        click.echo(json.dumps([asdict(row) for row in rows], indent=2))
+        return
+    cells = []
+    for row in rows:
+        variables = row.key_variables[: row.needs_key] + row.url_variables
+        cells.append([row.id, row.name, row.protocol, row.kind, " ".join(variables) or "-"])
+    print_table(["Provider", "Name", "Protocol", "Class", "Set"], cells, text_columns=5)
+
+
+def _configured(form: str) -> None:
+    from gateway.cli.tables import print_table
+    from gateway.config.home import Home
+    from gateway.config.loading import load_config
+    from gateway.setup.overview import configured_providers
+
+    rows = configured_providers(load_config(Home.locate()))
+    if form == "json":
+        click.echo(json.dumps([asdict(row) for row in rows], indent=2))
+    elif rows:
+        cells = [
+            [r.id, r.protocol, r.base_url, r.billing, ", ".join(r.routes) or "-", str(len(r.keys))]
+            for r in rows
+        ]
+        headings = ["Provider", "Protocol", "URL", "Billing", "Routes", "Keys"]
+        print_table(headings, cells, text_columns=5)
+    else:
+        click.echo("No provider is set up. Run `tallygate init`, or see --all.", err=True)

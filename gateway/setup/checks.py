@@ -1,0 +1,138 @@
+"""Whether the gateway could start, and whether its candidates answer."""
+
+import asyncio
+import contextlib
+import errno
+import socket
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import httpx
+
+from gateway.config.home import Home
+from gateway.config.loading import load_config
+from gateway.config.resolved import Config, Key, Model, Provider
+from gateway.discovery import list_models, try_candidate
+from gateway.execution.environment import Environment
+from gateway.failures.failure import Failure
+from gateway.routing import plan_for
+from gateway.setup.advice import what_to_fix
+from gateway.setup.asking import Asker, open_environment
+from ledger.database import open_database
+from ledger.errors import LedgerError, UserError
+from ledger.presence import running_config
+
+HEALTH_WAIT_S = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    check: Literal["config", "database", "port", "candidate", "provider"]
+    subject: str
+    ok: bool
+    detail: str
+    fix: str | None = None
+    key: int | None = None
+    kind: str | None = None  # of a live failure
+
+
+async def check_all(home: Home, host: str, port: int, *, live: bool) -> list[Finding]:
+    """One failure hides no other, but live checks need the config and the database."""
+    config, about_config = check_config(home)
+    which, running, trials = "external" if home.database_url else "embedded", False, []
+    try:
+        async with open_database(home.path, home.database_url) as database:
+            running = await running_config(database) is not None
+            if live and config:
+                keep_content = config.settings.ledger.content == "full"
+                async with open_environment(database, keep_content=keep_content) as env:
+                    trials = await check_live(env, config)
+        about_database = Finding("database", which, True, "it answers, and is up to date")
+    except (LedgerError, UserError) as error:
+        fix = "start it, or correct TALLYGATE_DATABASE_URL" if home.database_url else None
+        about_database = Finding("database", which, False, str(error), fix)
+    return [about_config, about_database, await check_port(host, port, running=running), *trials]
+
+
+def check_config(home: Home) -> tuple[Config | None, Finding]:
+    file = str(home.config_file)
+    try:
+        config = load_config(home)
+    except UserError as mistake:
+        return None, Finding("config", file, False, str(mistake).removeprefix(f"{file}: "))
+    settings = config.settings
+    if settings.routes:
+        return config, Finding("config", file, True, f"routes: {', '.join(settings.routes)}")
+    if any(provider.configured for provider in config.providers.values()):
+        return config, Finding("config", file, True, "no route, so clients name their models")
+    return config, Finding("config", file, False, "no route is set up", "run `tallygate init`")
+
+
+async def check_port(host: str, port: int, *, running: bool) -> Finding:
+    """`running`: a gateway is writing to this ledger."""
+    address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    try:
+        family, kind, _, _, place = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        with socket.socket(family, kind) as probe:
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            probe.bind(place)
+    except UnicodeError:
+        return Finding("port", address, False, "that is no host name", "correct --host")
+    except OSError as error:
+        if error.errno != errno.EADDRINUSE:
+            return Finding("port", address, False, str(error.strerror), "correct --host or --port")
+        if running and await _is_healthy(address):
+            return Finding("port", address, True, "the gateway is running on it")
+        fix = "stop that program, or choose another port with --port"
+        return Finding("port", address, False, "another program is using it", fix)
+    return Finding("port", address, True, "it is free")
+
+
+async def _is_healthy(address: str) -> bool:
+    """Sends no token, since this may be a stranger."""
+    with contextlib.suppress(httpx.HTTPError, ValueError):
+        async with httpx.AsyncClient(trust_env=False, timeout=HEALTH_WAIT_S) as client:
+            reply = await client.get(f"http://{address}/healthz")
+            return bool(reply.json() == {"status": "ok"})
+    return False
+
+
+async def check_live(env: Environment, config: Config) -> list[Finding]:
+    """Providers are tried side by side, and each gets one call at a time."""
+    asker = Asker(env, config)
+    trials: defaultdict[str, dict[tuple[str, Key], Model]] = defaultdict(dict)
+    for route in config.settings.routes:
+        for candidate in plan_for(config, route).candidates:
+            model = candidate.model
+            trials[model.provider.name] |= {(model.name, key): model for key in candidate.keys}
+
+    async def check(provider: Provider) -> list[Finding]:
+        own = trials[provider.name]
+        found = [await _try(asker, model, key) for (_, key), model in own.items()]
+        tried = {key for _, key in own}
+        return found + [await _list(asker, provider, k) for k in provider.keys if k not in tried]
+
+    named = [provider for provider in config.providers.values() if provider.configured]
+    return [finding for each in await asyncio.gather(*map(check, named)) for finding in each]
+
+
+async def _try(asker: Asker, model: Model, key: Key) -> Finding:
+    subject = f"{model.provider.name}/{model.name}"
+    if failure := await try_candidate(asker, model, key):
+        fix = what_to_fix(failure, model.provider, key)
+        return Finding("candidate", subject, False, failure.message, fix, key.number, failure.kind)
+    return Finding("candidate", subject, True, "it answered", key=key.number)
+
+
+async def _list(asker: Asker, provider: Provider, key: Key) -> Finding:
+    """A key that no chain uses has no model to be tried on."""
+    listed = await list_models(asker, replace(provider, keys=(key,)))
+    name, number = provider.name, key.number
+    if not isinstance(listed, Failure):
+        detail = f"in no chain; it listed {len(listed.models)} models"
+        return Finding("provider", name, True, detail, key=number)
+    if listed.status in (404, 405):
+        return Finding("provider", name, True, "in no chain, and has no list to try", key=number)
+    fix = what_to_fix(listed, provider, key)
+    return Finding("provider", name, False, listed.message, fix, number, listed.kind)

@@ -1,0 +1,81 @@
+"""Providers as rows to show. A key appears only as its fingerprint."""
+
+from dataclasses import dataclass
+
+from gateway.config.resolved import Config, Provider
+from gateway.providers.catalog import catalog, template_parts
+from ledger.events import Billing
+
+
+@dataclass(frozen=True, slots=True)
+class KeyRow:
+    number: int
+    fingerprint: str
+    from_command: bool
+
+
+@dataclass(frozen=True, slots=True)
+class ProviderRow:
+    id: str
+    name: str
+    protocol: str
+    base_url: str
+    billing: Billing
+    keys: list[KeyRow]
+    routes: list[str]
+    named: bool  # False: only its usual variable is set
+
+
+@dataclass(frozen=True, slots=True)
+class CatalogRow:
+    id: str
+    name: str
+    protocol: str
+    base_url: str
+    protocols: list[str]
+    kind: str
+    billing: Billing
+    needs_key: bool
+    key_variables: list[str]
+    url_variables: list[str]
+
+
+def configured_providers(config: Config) -> list[ProviderRow]:
+    rows = (_row(config, provider) for provider in config.providers.values())
+    return [row for row in rows if row.named or row.keys]
+
+
+def listed_providers() -> list[CatalogRow]:
+    return [
+        CatalogRow(
+            id=each.id,
+            name=each.name,
+            protocol=each.protocol,
+            base_url=each.url,
+            protocols=list(each.urls),
+            kind=each.kind,
+            billing=each.billing,
+            needs_key=each.needs_key,
+            key_variables=list(each.variables),
+            url_variables=template_parts(each.url),
+        )
+        for each in catalog().values()
+    ]
+
+
+def _row(config: Config, provider: Provider) -> ProviderRow:
+    listing = catalog().get(provider.name)
+    return ProviderRow(
+        id=provider.name,
+        name=listing.name if listing else provider.name,
+        protocol=provider.protocol,
+        base_url=provider.base_url,
+        billing=provider.billing,
+        keys=[KeyRow(k.number, k.fingerprint, k.renewable) for k in provider.keys if k.number],
+        routes=[
+            name
+            for name, route in config.settings.routes.items()
+            if any(entry.model.startswith(f"{provider.name}/") for entry in route.chain)
+        ],
+        named=provider.configured,
+    )

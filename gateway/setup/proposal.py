@@ -1,0 +1,80 @@
+"""From the providers at hand to a chain, with one model of each that has answered."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from gateway.config.loading import parse_config
+from gateway.config.mistakes import ConfigError
+from gateway.config.models import model_at
+from gateway.discovery import list_models, try_candidate
+from gateway.execution.environment import Environment
+from gateway.failures.failure import Failure
+from gateway.setup.asking import Asker
+from gateway.setup.draft import config_text
+from gateway.setup.preference import USUAL_MODELS, best_first
+from gateway.setup.survey import Source
+
+MODELS_TRIED = 3
+# What is paid for already comes first, and this machine is the last resort.
+ORDER = ("subscription", "paid", "free", "local")
+PASSING = ("rate_limit", "overloaded", "timeout")
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    source: Source
+    model: str | None
+    problem: str | None = None  # why there is no model, or why it has not answered
+
+
+@dataclass(frozen=True, slots=True)
+class Proposal:
+    choices: list[Choice]
+    chain: list[str]
+    text: str  # of the config
+
+
+async def propose(
+    env: Environment, sources: Sequence[Source], environ: Mapping[str, str]
+) -> Proposal:
+    ordered = sorted(sources, key=lambda source: ORDER.index(source.listing.kind))
+    choices = await asyncio.gather(*(_choose(env, source, environ) for source in ordered))
+    usable = sorted((c for c in choices if c.model), key=lambda c: c.problem is not None)
+    chain = [f"{choice.source.listing.id}/{choice.model}" for choice in usable]
+    return Proposal(choices, chain, config_text([choice.source for choice in usable], chain))
+
+
+def as_given(
+    sources: Sequence[Source], chain: Sequence[str], environ: Mapping[str, str]
+) -> Proposal:
+    """Calls nobody. Raises ConfigError."""
+    text = config_text(sources, chain)
+    parse_config(text, environ)
+    return Proposal([], list(chain), text)
+
+
+async def _choose(env: Environment, source: Source, environ: Mapping[str, str]) -> Choice:
+    name = source.listing.id
+    if parts := source.missing_parts(environ):
+        return Choice(source, None, f"its URL has parts to fill in: set {' and '.join(parts)}")
+    try:
+        # Alone, so that one bad key spoils no other.
+        config = parse_config(config_text([source], [f"{name}/any"]), environ)
+    except ConfigError as mistake:
+        return Choice(source, None, str(mistake).removeprefix("tallygate.toml: "))
+    asker, provider = Asker(env, config), config.providers[name]
+    listed = await list_models(asker, provider)
+    if isinstance(listed, Failure):
+        refused = listed.kind in ("authentication", "permission")
+        return Choice(source, None if refused else USUAL_MODELS.get(name), listed.message)
+    choice = Choice(source, None, "it lists no model to chat with")
+    for model in best_first(each.id for each in listed.models)[:MODELS_TRIED]:
+        failure = await try_candidate(asker, model_at(config, provider, model), provider.keys[0])
+        if failure is None:
+            return Choice(source, model)
+        if choice.model is None:
+            choice = Choice(source, model if failure.kind in PASSING else None, failure.message)
+        if failure.kind in ("authentication", "timeout"):
+            break
+    return choice
