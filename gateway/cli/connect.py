@@ -1,0 +1,129 @@
+"""`tallygate connect`: points an agent's own settings at the gateway."""
+
+import json
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from ledger.errors import UserError
+
+if TYPE_CHECKING:
+    from gateway.harnesses.lasting.plan import Plan
+
+
+@click.command("connect")
+@click.argument("agent", required=False)
+@click.option("--model", default="default", show_default=True, help="A route, or provider/model.")
+@click.option("--port", type=click.IntRange(1, 65535), default=8484, show_default=True)
+@click.option("--dry-run", is_flag=True, help="Show the change as a diff, and make none.")
+@click.option("--list", "listing", is_flag=True, help="List the agents.")
+@click.option("--format", "form", type=click.Choice(["table", "json"]), help="For --list.")
+def command(
+    agent: str | None, model: str, port: int, dry_run: bool, listing: bool, form: str | None
+) -> None:
+    """Point an agent, editor or desktop app at the gateway, until `disconnect`."""
+    if listing == (agent is not None) or (form and not listing):
+        raise click.UsageError("name an agent, or list them with --list [--format json]")
+    if agent is None:
+        _list(form)
+    else:
+        _connect(agent, model, port, dry_run)
+
+
+def _connect(agent: str, model: str, port: int, dry_run: bool) -> None:
+    from gateway.config.home import Home
+    from gateway.harnesses.declaration import User
+    from gateway.harnesses.lasting.plan import plan_connect
+    from gateway.harnesses.links import check_route, is_our_gateway, link_for
+    from gateway.harnesses.registry import harness_named
+
+    harness = harness_named(agent)
+    if harness.lasting is None:
+        raise UserError(
+            f"{harness.name} has no lasting set-up; start it with `tallygate run {harness.id}`"
+        )
+    if not model.strip() or not model.isprintable():
+        raise UserError("--model should name a route, or provider/model")
+    home = Home.locate()
+    link = link_for(harness, home, port, model)
+    edits = harness.lasting(link, User(Path.home(), os.environ, sys.platform))
+    plan = plan_connect(home.path, harness.id, edits, link.token)
+    settle(plan, dry_run)
+    if dry_run:
+        return
+    say(f"{harness.name} is connected to {link.root}. Undo: tallygate disconnect {harness.id}")
+    if harness.advice:
+        say(harness.advice)
+    if not is_our_gateway(home, port):
+        say(f"The gateway is not running there yet. Start it: tallygate serve --port {port}")
+        try:
+            check_route(home, model)
+        except UserError as problem:
+            say(f"Before that: {problem}")
+
+
+def settle(plan: "Plan", dry_run: bool) -> None:
+    """Carries the plan out or shows it, and says what it means for each file."""
+    from gateway.cli.tables import printable
+    from gateway.harnesses.lasting.preview import diff
+
+    if dry_run:
+        for line in diff(plan):
+            click.echo("\t".join(map(printable, line.split("\t"))))
+    else:
+        plan.carry_out()
+        for change in plan.changes:
+            old, new = change.before, change.after
+            verb = "Removed" if new.text is None else "Created" if old.text is None else "Changed"
+            modes = f" (mode {old.mode:o} to {new.mode:o})" if old.mode != new.mode else ""
+            say(f"{verb} {change.file}{modes if verb == 'Changed' else ''}")
+    for file, setting in plan.left:
+        say(f"Left {setting} in {file}: it has been changed since `connect`.")
+    if dry_run:
+        say("Nothing was changed." if plan.changes else "There is nothing to change.")
+
+
+def say(message: str) -> None:
+    from gateway.cli.tables import printable
+
+    click.echo(printable(message), err=True)
+
+
+def _list(form: str | None) -> None:
+    from gateway.cli.tables import print_table
+    from gateway.config.home import Home
+    from gateway.harnesses.lasting.plan import is_connected
+    from gateway.harnesses.registry import harnesses
+
+    home = Home.locate()
+    agents = [(each, is_connected(home.path, each.id)) for _, each in sorted(harnesses().items())]
+    if form == "json":
+        rows = [
+            {
+                "id": each.id,
+                "name": each.name,
+                "protocol": each.protocol,
+                "connected": connected,
+                "can_connect": each.lasting is not None,
+                "can_run": each.launch is not None,
+                "run_for_real": each.run_for_real,
+            }
+            for each, connected in agents
+        ]
+        click.echo(json.dumps(rows, indent=2))
+        return
+    cells = [
+        [
+            each.id,
+            each.name,
+            each.protocol,
+            "yes" if connected else "no" if each.lasting else "-",
+            "yes" if each.launch else "-",
+            f"run for real, {each.run_for_real}" if each.run_for_real else "from documentation",
+        ]
+        for each, connected in agents
+    ]
+    print_table(["Agent", "Name", "Protocol", "Connected", "Run", "Set-up"], cells, text_columns=6)

@@ -1,0 +1,1 @@
+"""Lasting set-ups: changes to agents' own settings files, and the way back."""

@@ -1,0 +1,100 @@
+"""What connecting or disconnecting would change, worked out in full before anything is written."""
+
+import contextlib
+import stat
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gateway.harnesses.declaration import Edit
+from gateway.harnesses.lasting import files
+from gateway.harnesses.lasting.document import Document
+from gateway.harnesses.lasting.files import Change, Content
+from gateway.harnesses.lasting.record import EditedFile, Record, parse_record, record_file
+from gateway.harnesses.lasting.tree import ABSENT, spell, value_at
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    changes: list[Change]
+    record: Change
+    left: list[tuple[Path, str]]  # settings that stay as the user has since made them
+    spare_folders: list[Path]
+    tokens: list[str] = field(repr=False)
+
+    def carry_out(self) -> None:
+        # The record comes first and goes last, so that a crash leaves a way back.
+        if self.record.after.text is None:
+            files.save([*self.changes, self.record])
+        else:
+            files.save([self.record, *self.changes])
+        for folder in sorted(self.spare_folders, reverse=True):
+            with contextlib.suppress(OSError):  # in use by now
+                folder.rmdir()
+
+
+def is_connected(home: Path, agent: str) -> bool:
+    return record_file(home, agent).exists()
+
+
+def plan_disconnect(home: Path, agent: str) -> Plan:
+    return plan_connect(home, agent, [], "")
+
+
+def plan_connect(home: Path, agent: str, edits: Sequence[Edit], token: str) -> Plan:
+    """Starts by undoing any earlier connection, so that its values never pass for the user's."""
+    file = record_file(home, agent)
+    stored = files.read(file)
+    earlier = parse_record(file, stored)
+    formats = {e.file: e.format for e in earlier.files} | {e.file: e.format for e in edits}
+    before = {path: files.read(path) for path in formats}
+    after, left = dict(before), []
+    for edited in reversed(earlier.files):
+        after[edited.file], names = _undo(edited, after[edited.file], earlier.token)
+        left += [(edited.file, name) for name in names]
+
+    record = Record(token=token)
+    for edit in edits:
+        record.files.append(_apply(edit, after[edit.file], token))
+        after[edit.file] = record.files[-1].written
+    needed = {folder for edit in edits for folder in edit.file.resolve().parents}
+    record.folders = sorted(f for f in needed if f in earlier.folders or not f.exists())
+    kept = Content(record.model_dump_json(indent=2) if edits else None)
+    return Plan(
+        [Change(p, formats[p], before[p], after[p]) for p in formats if before[p] != after[p]],
+        Change(file, "json", stored, kept),
+        [] if edits else left,
+        [folder for folder in earlier.folders if folder not in needed],
+        [secret for secret in (token, earlier.token) if secret],
+    )
+
+
+def _apply(edit: Edit, original: Content, token: str) -> EditedFile:
+    document = Document(edit.file, edit.format, original.text or "")
+    for address, value in edit.settings.items():
+        document.put(address, value)
+    exposed = token in document.text and original.mode & stat.S_IROTH
+    return EditedFile(
+        file=edit.file,
+        format=edit.format,
+        original=original,
+        written=Content(document.text, original.mode & (0o700 if exposed else 0o7777)),
+        settings=[(address, value_at(document.data, address)) for address in edit.settings],
+    )
+
+
+def _undo(edited: EditedFile, now: Content, token: str) -> tuple[Content, list[str]]:
+    text, left = edited.original.text, []
+    if now.text is None:
+        return now, []
+    if now.text != edited.written.text:
+        document = Document(edited.file, edited.format, now.text)
+        original = Document(edited.file, edited.format, text or "")
+        left = [spell(address) for address in document.revert(dict(edited.settings), original)]
+        empty = document.data in ({}, [], ABSENT) and not document.text.strip("{}[] \t\r\n")
+        if not (empty and original.data in ({}, [], ABSENT)):
+            text = document.text
+    if text is None:
+        return Content(), left
+    as_it_was = now.mode == edited.written.mode and token not in text
+    return Content(text, edited.original.mode if as_it_was else now.mode), left
