@@ -12,7 +12,7 @@ from gateway.providers.catalog import catalog
 
 MAX_NAME = 512
 HOW_TO_ADD_A_PROVIDER = (
-    "Set a provider's key and MODEL, such as OPENROUTER_API_KEY and "
+    "Run `tallygate init`; or set a provider's key and MODEL, such as OPENROUTER_API_KEY and "
     "MODEL=openrouter/moonshotai/kimi-k2, and start the gateway again; "
     "or give [routes.default] a chain in tallygate.toml."
 )

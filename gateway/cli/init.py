@@ -89,13 +89,13 @@ def _ask_for_parts(source: "Source", home: "Home") -> None:
 
 def _propose(sources: "list[Source]", home: "Home") -> "Proposal":
     from gateway.cli.reading import with_database
-    from gateway.setup.asking import open_environment
+    from gateway.setup.asking import open_means
     from gateway.setup.proposal import propose
     from ledger.database import Database
 
     async def ask(database: Database) -> "Proposal":
-        async with open_environment(database, keep_content=False) as env:
-            return await propose(env, sources, home.environ)
+        async with open_means(database, keep_content=False) as means:
+            return await propose(means, sources, home.environ)
 
     for source in sources:
         _say(f"Found {source.listing.name} ({source.variable or source.base_url or 'local'})")
@@ -106,7 +106,7 @@ def _propose(sources: "list[Source]", home: "Home") -> "Proposal":
         if choice.model is None:
             _say(f"{name} is left out: {choice.problem}")
         elif choice.problem:
-            _say(f"{name}/{choice.model} is in, but has not answered: {choice.problem}")
+            _say(f"{name}/{choice.model} is in, though {choice.problem}")
     if not proposal.chain:
         raise UserError(NOTHING_WORKS)
     return proposal

@@ -1,29 +1,70 @@
-"""What discovery needs, for a config that may not be in force, or even written."""
+"""Discovery for a config that may not be in force, or even written."""
 
 import contextlib
 import random
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
-from gateway.config.resolved import Config
+from gateway.config.resolved import Config, Key, Model
+from gateway.discovery import try_candidate
+from gateway.discovery.jobs import Jobs
+from gateway.discovery.measuring import Measurer
 from gateway.execution.environment import Clock, Environment
 from gateway.execution.network import Network
+from gateway.failures.failure import Failure
 from ledger.database import Database
 from ledger.writer import Ledger
 
+NO_TOOLS = "it did not call a tool, so requests with tools will skip it"
+# Below this, an agent's instructions and tools leave little room for the work.
+AGENT_CONTEXT_MIN = 32_000
 
-@dataclass(slots=True)
-class Asker:
+
+@dataclass(frozen=True, slots=True)
+class Means:
+    """A running gateway has both."""
+
     env: Environment
-    trial_config: Config
+    measurer: Measurer
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    failure: Failure | None = None
+    lacks_tools: bool = False
+    context: int | None = None  # where its server tells
+
+    @property
+    def caveat(self) -> str | None:
+        if self.lacks_tools:
+            return NO_TOOLS
+        if self.context and self.context < AGENT_CONTEXT_MIN:
+            return f"its context of {self.context:,} tokens is small for an agent"
+        return None
+
+
+class Asker:
+    def __init__(self, means: Means, config: Config) -> None:
+        self.env, self._measurer, self._config = means.env, means.measurer, config
 
     async def config(self) -> Config:
-        return self.trial_config
+        return self._config
+
+    async def trial(self, model: Model, key: Key) -> Trial:
+        if (failure := await try_candidate(self, model, key)) or model.quirks.probe == "none":
+            return Trial(failure)
+        if (measured := await self._measurer.measure(self._config, model, key)) is None:
+            return Trial()
+        return Trial(None, model.quirks.tools is None and measured.tools is False, measured.context)
 
 
 @contextlib.asynccontextmanager
-async def open_environment(database: Database, *, keep_content: bool) -> AsyncIterator[Environment]:
+async def open_means(database: Database, *, keep_content: bool) -> AsyncIterator[Means]:
     """Unlike a runtime it announces no config, so nobody takes it for a running gateway."""
     async with Ledger(database) as ledger, Network() as network:
         ledger.keep_content = keep_content
-        yield Environment(Clock(), random.Random(), network, ledger)
+        env, jobs = Environment(Clock(), random.Random(), network, ledger), Jobs()
+        try:
+            yield Means(env, Measurer(env, database, jobs))
+        finally:
+            await jobs.close()

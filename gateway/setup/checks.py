@@ -1,29 +1,23 @@
 """Whether the gateway could start, and whether its candidates answer."""
 
 import asyncio
-import contextlib
-import errno
-import socket
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from typing import Literal
 
-import httpx
-
 from gateway.config.home import Home
 from gateway.config.loading import load_config
+from gateway.config.mistakes import place
 from gateway.config.resolved import Config, Key, Model, Provider
-from gateway.discovery import list_models, try_candidate
-from gateway.execution.environment import Environment
+from gateway.discovery import list_models
 from gateway.failures.failure import Failure
 from gateway.routing import plan_for
 from gateway.setup.advice import what_to_fix
-from gateway.setup.asking import Asker, open_environment
+from gateway.setup.asking import NO_TOOLS, Asker, Means, open_means
+from gateway.setup.port import holder, is_free
 from ledger.database import open_database
-from ledger.errors import LedgerError, UserError
+from ledger.errors import UserError
 from ledger.presence import running_config
-
-HEALTH_WAIT_S = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,13 +40,14 @@ async def check_all(home: Home, host: str, port: int, *, live: bool) -> list[Fin
             running = await running_config(database) is not None
             if live and config:
                 keep_content = config.settings.ledger.content == "full"
-                async with open_environment(database, keep_content=keep_content) as env:
-                    trials = await check_live(env, config)
+                async with open_means(database, keep_content=keep_content) as means:
+                    trials = await check_live(means, config)
         about_database = Finding("database", which, True, "it answers, and is up to date")
-    except (LedgerError, UserError) as error:
+    except UserError as error:
         fix = "start it, or correct TALLYGATE_DATABASE_URL" if home.database_url else None
         about_database = Finding("database", which, False, str(error), fix)
-    return [about_config, about_database, await check_port(host, port, running=running), *trials]
+    about_port = await check_port(home, host, port, running=running)
+    return [about_config, about_database, about_port, *trials]
 
 
 def check_config(home: Home) -> tuple[Config | None, Finding]:
@@ -69,38 +64,25 @@ def check_config(home: Home) -> tuple[Config | None, Finding]:
     return config, Finding("config", file, False, "no route is set up", "run `tallygate init`")
 
 
-async def check_port(host: str, port: int, *, running: bool) -> Finding:
+async def check_port(home: Home, host: str, port: int, *, running: bool) -> Finding:
     """`running`: a gateway is writing to this ledger."""
     address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
     try:
-        family, kind, _, _, place = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-        with socket.socket(family, kind) as probe:
-            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            probe.bind(place)
-    except UnicodeError:
-        return Finding("port", address, False, "that is no host name", "correct --host")
-    except OSError as error:
-        if error.errno != errno.EADDRINUSE:
-            return Finding("port", address, False, str(error.strerror), "correct --host or --port")
-        if running and await _is_healthy(address):
-            return Finding("port", address, True, "the gateway is running on it")
-        fix = "stop that program, or choose another port with --port"
-        return Finding("port", address, False, "another program is using it", fix)
-    return Finding("port", address, True, "it is free")
+        if is_free(host, port):
+            return Finding("port", address, True, "it is free")
+    except (OSError, UnicodeError) as error:
+        return Finding("port", address, False, str(error), "correct --host or --port")
+    who = await holder(home, host, port, running=running)
+    if who == "ours":
+        return Finding("port", address, True, "the gateway is running on it")
+    other = "another program" if who == "stranger" else "a gateway with another token"
+    fix = "stop it, or choose another port with --port"
+    return Finding("port", address, False, f"{other} is using it", fix)
 
 
-async def _is_healthy(address: str) -> bool:
-    """Sends no token, since this may be a stranger."""
-    with contextlib.suppress(httpx.HTTPError, ValueError):
-        async with httpx.AsyncClient(trust_env=False, timeout=HEALTH_WAIT_S) as client:
-            reply = await client.get(f"http://{address}/healthz")
-            return bool(reply.json() == {"status": "ok"})
-    return False
-
-
-async def check_live(env: Environment, config: Config) -> list[Finding]:
+async def check_live(means: Means, config: Config) -> list[Finding]:
     """Providers are tried side by side, and each gets one call at a time."""
-    asker = Asker(env, config)
+    asker = Asker(means, config)
     trials: defaultdict[str, dict[tuple[str, Key], Model]] = defaultdict(dict)
     for route in config.settings.routes:
         for candidate in plan_for(config, route).candidates:
@@ -119,10 +101,15 @@ async def check_live(env: Environment, config: Config) -> list[Finding]:
 
 async def _try(asker: Asker, model: Model, key: Key) -> Finding:
     subject = f"{model.provider.name}/{model.name}"
-    if failure := await try_candidate(asker, model, key):
+    trial = await asker.trial(model, key)
+    if failure := trial.failure:
         fix = what_to_fix(failure, model.provider, key)
         return Finding("candidate", subject, False, failure.message, fix, key.number, failure.kind)
-    return Finding("candidate", subject, True, "it answered", key=key.number)
+    if trial.lacks_tools:
+        section = place("models", subject)
+        fix = f"choose a model that calls tools, or set tools = true or false under [{section}]"
+        return Finding("candidate", subject, False, NO_TOOLS, fix, key.number, "incompatible")
+    return Finding("candidate", subject, True, trial.caveat or "it answers", key=key.number)
 
 
 async def _list(asker: Asker, provider: Provider, key: Key) -> Finding:

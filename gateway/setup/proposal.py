@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from gateway.config.loading import parse_config
 from gateway.config.mistakes import ConfigError
 from gateway.config.models import model_at
-from gateway.discovery import list_models, try_candidate
-from gateway.execution.environment import Environment
+from gateway.discovery import list_models
 from gateway.failures.failure import Failure
-from gateway.setup.asking import Asker
+from gateway.setup.asking import Asker, Means
 from gateway.setup.draft import config_text
 from gateway.setup.preference import USUAL_MODELS, best_first
 from gateway.setup.survey import Source
@@ -25,7 +24,8 @@ PASSING = ("rate_limit", "overloaded", "timeout")
 class Choice:
     source: Source
     model: str | None
-    problem: str | None = None  # why there is no model, or why it has not answered
+    problem: str | None = None  # why there is no model, or what may be wrong with it
+    proven: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,12 +35,10 @@ class Proposal:
     text: str  # of the config
 
 
-async def propose(
-    env: Environment, sources: Sequence[Source], environ: Mapping[str, str]
-) -> Proposal:
+async def propose(means: Means, sources: Sequence[Source], environ: Mapping[str, str]) -> Proposal:
     ordered = sorted(sources, key=lambda source: ORDER.index(source.listing.kind))
-    choices = await asyncio.gather(*(_choose(env, source, environ) for source in ordered))
-    usable = sorted((c for c in choices if c.model), key=lambda c: c.problem is not None)
+    choices = await asyncio.gather(*(_choose(means, source, environ) for source in ordered))
+    usable = sorted((c for c in choices if c.model), key=lambda c: not c.proven)
     chain = [f"{choice.source.listing.id}/{choice.model}" for choice in usable]
     return Proposal(choices, chain, config_text([choice.source for choice in usable], chain))
 
@@ -54,7 +52,7 @@ def as_given(
     return Proposal([], list(chain), text)
 
 
-async def _choose(env: Environment, source: Source, environ: Mapping[str, str]) -> Choice:
+async def _choose(means: Means, source: Source, environ: Mapping[str, str]) -> Choice:
     name = source.listing.id
     if parts := source.missing_parts(environ):
         return Choice(source, None, f"its URL has parts to fill in: set {' and '.join(parts)}")
@@ -63,18 +61,22 @@ async def _choose(env: Environment, source: Source, environ: Mapping[str, str]) 
         config = parse_config(config_text([source], [f"{name}/any"]), environ)
     except ConfigError as mistake:
         return Choice(source, None, str(mistake).removeprefix("tallygate.toml: "))
-    asker, provider = Asker(env, config), config.providers[name]
+    asker, provider = Asker(means, config), config.providers[name]
     listed = await list_models(asker, provider)
     if isinstance(listed, Failure):
-        refused = listed.kind in ("authentication", "permission")
-        return Choice(source, None if refused else USUAL_MODELS.get(name), listed.message)
-    choice = Choice(source, None, "it lists no model to chat with")
+        if listed.kind in ("authentication", "permission") or name not in USUAL_MODELS:
+            return Choice(source, None, listed.message)
+        return Choice(source, USUAL_MODELS[name], f"it is untried: {listed.message}")
+    choices = []
     for model in best_first(each.id for each in listed.models)[:MODELS_TRIED]:
-        failure = await try_candidate(asker, model_at(config, provider, model), provider.keys[0])
-        if failure is None:
-            return Choice(source, model)
-        if choice.model is None:
-            choice = Choice(source, model if failure.kind in PASSING else None, failure.message)
-        if failure.kind in ("authentication", "timeout"):
+        trial = await asker.trial(model_at(config, provider, model), provider.keys[0])
+        if (failure := trial.failure) is None:
+            choices.append(Choice(source, model, trial.caveat, proven=not trial.lacks_tools))
+        elif failure.kind in PASSING:
+            choices.append(Choice(source, model, f"it has not answered: {failure.message}"))
+        else:
+            choices.append(Choice(source, None, failure.message))
+        if choices[-1].proven or (failure and failure.kind in ("authentication", "timeout")):
             break
-    return choice
+    nothing = Choice(source, None, "it lists no model to chat with")
+    return max(choices, key=lambda choice: (choice.proven, bool(choice.model)), default=nothing)
