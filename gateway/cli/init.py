@@ -65,7 +65,10 @@ def command(wanted: tuple[str, ...], chain: tuple[str, ...], force: bool, print_
     _say(f"Wrote {home.config_file}, with this chain:")
     for place, model in enumerate(proposal.chain, 1):
         _say(f"  {place}. {model}")
-    _say("Next: tallygate run AGENT")
+    if proposal.choices and not any(choice.proven for choice in proposal.choices):
+        _say("None of these is known to serve an agent; `tallygate check --live` says what to fix.")
+    else:
+        _say("Next: tallygate run AGENT")
 
 
 def _say(message: str) -> None:
