@@ -75,6 +75,6 @@ def test_a_connected_agent_reaches_the_gateway(agent):
 
     assert process.returncode == 0, process
     assert ANSWER in process.stdout, process
-    assert clients == [agent]
+    assert set(clients) - {"tallygate"} == {agent}  # the gateway's own are for listing models
     assert undoing.returncode == 0, undoing.stderr
     assert "Left" not in undoing.stderr

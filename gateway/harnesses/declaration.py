@@ -49,6 +49,7 @@ class Edit:
     file: Path
     format: Literal["json", "toml", "yaml", "dotenv"]
     settings: Mapping[tuple[str | Item, ...], Any]
+    essential: Sequence[str] = ()  # top-level ones that stay for as long as the file does
 
 
 @dataclass(frozen=True, slots=True)

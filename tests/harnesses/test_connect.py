@@ -109,6 +109,16 @@ def test_a_created_file_stays_for_the_users_comment(home):
     assert file.read_text().strip() == "# mine"
 
 
+def test_a_file_that_stays_keeps_what_its_agent_requires(home):
+    connect("cline")
+    [file] = files(home)
+    replace(file, '"providers": {', '"providers": {"mine": {},')
+
+    tallygate("disconnect", "cline")
+
+    assert json.loads(file.read_text()) == {"version": 1, "providers": {"mine": {}}}
+
+
 def test_a_link_stays_a_link_and_a_closed_mode_is_kept(home, settings):
     target = settings.rename(home / "dotfile.json")
     target.chmod(0o640)

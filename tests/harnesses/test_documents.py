@@ -92,6 +92,10 @@ def test_a_replaced_table_comes_back_around_a_later_change():
     assert document.data == {"p": {"key": "mine", "region": "eu", "saved": 3}}
 
 
+def test_yaml_may_end_its_lines_with_carriage_returns():
+    assert edited("yaml", "a: 1\rb: 2\r", {("b",): 3}).data == {"a": 1, "b": 3}
+
+
 def test_a_comment_below_a_removed_toml_table_stays():
     changes = {("providers", "ours"): {"url": "u", "headers": {"a": "b"}}}
     document = edited("toml", edited("toml", "", changes).text + "# mine\n[other]\na = 1\n", {})

@@ -80,6 +80,7 @@ def _apply(edit: Edit, original: Content, token: str) -> EditedFile:
         original=original,
         written=Content(document.text, original.mode & (0o700 if exposed else 0o7777)),
         settings=[(address, value_at(document.data, address)) for address in edit.settings],
+        essential=list(edit.essential),
     )
 
 
@@ -90,7 +91,11 @@ def _undo(edited: EditedFile, now: Content, token: str) -> tuple[Content, list[s
     if now.text != edited.written.text:
         document = Document(edited.file, edited.format, now.text)
         original = Document(edited.file, edited.format, text or "")
-        left = [spell(address) for address in document.revert(dict(edited.settings), original)]
+        essential = {at: value for at, value in edited.settings if at[0] in edited.essential}
+        settings = {at: value for at, value in edited.settings if at not in essential}
+        left = [spell(address) for address in document.revert(settings, original)]
+        if isinstance(document.data, dict) and set(document.data) <= set(edited.essential):
+            document.revert(essential, original)
         empty = document.data in ({}, [], ABSENT) and not document.text.strip("{}[] \t\r\n")
         if not (empty and original.data in ({}, [], ABSENT)):
             text = document.text

@@ -16,6 +16,7 @@ class EditedFile(BaseModel):
     original: Content
     written: Content
     settings: list[tuple[Address, Any]]
+    essential: list[str]
 
 
 class Record(BaseModel):

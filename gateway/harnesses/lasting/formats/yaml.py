@@ -36,7 +36,8 @@ def read(text: str) -> Any:
 
 def write(text: str, position: Position, value: Any) -> str:
     wanted = changed(read(text), position, value)
-    lines = io.StringIO(text if text.endswith("\n") or not text else text + "\n").readlines()
+    ended = text if text.endswith(("\n", "\r")) or not text else text + "\n"
+    lines = io.StringIO(ended, newline="").readlines()
     indented = re.search(r"^( +)[^\s#-]", text, re.MULTILINE)
     unit = len(indented[1]) if indented else 2
     node = _yaml().compose(text)
