@@ -1,11 +1,13 @@
-"""A real llama-server is killed in mid-answer, and a second one finishes the text."""
+"""Real llama-servers behind the gateway."""
 
+import json
 import subprocess
 from contextlib import ExitStack
 
 import httpx
 import pytest
 
+from e2e.kit.clients.base import Refused
 from e2e.kit.gateway import Gateway, eventually, free_port, is_listening
 from smoke.prerequisites import LLAMA_SERVER, SMOLLM2
 
@@ -64,3 +66,22 @@ def test_a_second_server_finishes_the_text(prefill):
     assert len(parts["second"].split()) >= 2
     assert not parts["second"].lstrip().startswith(parts["first"][:40])
     assert story.pick("attempt_ended", "provider", "outcome")[-1] == ("second", "succeeded")
+
+
+def test_a_server_is_measured_before_it_serves():
+    with LlamaServer("llamacpp") as server, Gateway() as gateway:
+        gateway.configure(server)
+        gateway.start()
+        eventually(server.is_ready, "the model to load")
+        route = gateway.conversation("chat").sdk().models.retrieve("default", timeout=90)
+        answer = gateway.conversation("chat").ask("Say hello.")
+        with pytest.raises(Refused, match="context of 2,048"):
+            gateway.conversation("chat").ask("word " * 3000)
+        with pytest.raises(Refused, match="failed the tool check"):
+            gateway.conversation("chat", tools=["read"]).ask()
+        listed = json.loads(gateway.output("models", "--format", "json"))
+        print(gateway.output("show", "tallygate-discovery"))
+
+    assert route.context_window == 2048  # the model's own maximum is 8,192
+    assert answer.text
+    assert [row["provider"] for row in listed] == ["llamacpp"]

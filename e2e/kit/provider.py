@@ -1,6 +1,7 @@
 """Scripted providers, all served by one loopback server on a thread of its own."""
 
 import asyncio
+import inspect
 import json
 import re
 import secrets
@@ -43,6 +44,7 @@ class Provider:
         self.candidate = f"{self.name}/{self.model}"
         self.keys = [f"key-{secrets.token_hex(12)}" for _ in range(keys)]
         self.calls = []
+        self.pages = {}  # what answers other paths than a generation's, such as "v1/models"
         self.settings = {
             "protocol": protocol,
             "base_url": f"{origin}/{self.name}/v1",
@@ -128,9 +130,15 @@ class ProviderHost:
     async def _start(self, listener):
         app = web.Application(client_max_size=128 << 20)
         app.router.add_post("/{name}/v1/{path:.*}", self._dispatch)
+        app.router.add_route("*", "/{name}/{path:.*}", self._page)
         self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1)
         await self._runner.setup()
         await web.SockSite(self._runner, listener).start()
 
     async def _dispatch(self, request):
         return await self._providers[request.match_info["name"]].handle(request)
+
+    async def _page(self, request):
+        page = self._providers[request.match_info["name"]].pages.get(request.match_info["path"])
+        reply = page(request) if page else web.Response(status=404)
+        return await reply if inspect.isawaitable(reply) else reply

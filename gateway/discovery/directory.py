@@ -52,9 +52,7 @@ class Directory:
         first = plan_for(config, name).candidates[0]
         model = first.model
         if model.quirks.probe != "none":
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(MEASURE_WAIT_S):
-                    await self._measurer.measure(config, model, first.keys[0])
+            await self._measurer.learn_size(config, model, first.keys[0], MEASURE_WAIT_S)
         elif model.context is None:
             await self._refresh([model.provider] if model.provider.name in catalog() else [])
         return self._sized(name, model)

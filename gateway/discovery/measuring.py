@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import defaultdict
+from collections.abc import Coroutine
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
@@ -24,6 +25,7 @@ LOADED_HOLDS = timedelta(minutes=1)
 OTHERS_HOLD = timedelta(hours=1)
 # By the verdict on tools. A pass holds for as long as the build is the same.
 TOOL_VERDICT_HOLDS = {True: timedelta.max, False: timedelta(days=1), None: timedelta(hours=1)}
+UNFINISHED = datetime.min.replace(tzinfo=UTC)  # so old that no operation relies on it
 
 
 class Measurer:
@@ -31,6 +33,7 @@ class Measurer:
         self._env, self._database, self._jobs = env, database, jobs
         self._found: dict[str, Found[ModelMeasured]] = {}
         self._restored = False
+        self._sized: dict[str, asyncio.Event] = {}
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)  # by server
 
     async def restore(self) -> None:
@@ -63,8 +66,26 @@ class Measurer:
         if (known := self.known(model)) and self._holds(model, known):
             return known
         # Others may be waiting for the same, so one client's hang-up does not end it.
-        name = f"measure {_name(model)} at {model.provider.base_url}"
-        return await asyncio.shield(self._jobs.once(name, lambda: self._renew(config, model, key)))
+        return await asyncio.shield(self._job(config, model, key))
+
+    async def learn_size(self, config: Config, model: Model, key: Key, wait_s: float) -> None:
+        """As `measure`, but the tool check, which may be slow, goes on in the background."""
+        await self.restore()
+        if (known := self.known(model)) and self._holds(model, known):
+            return
+        job = self._job(config, model, key)
+        sized = asyncio.create_task(self._sized[_name(model)].wait())
+        try:
+            await asyncio.wait([job, sized], timeout=wait_s, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            sized.cancel()
+
+    def _job(self, config: Config, model: Model, key: Key) -> asyncio.Task[ModelMeasured | None]:
+        def start() -> Coroutine[None, None, ModelMeasured | None]:
+            self._sized[_name(model)] = asyncio.Event()
+            return self._renew(config, model, key)
+
+        return self._jobs.once(f"measure {_name(model)} at {model.provider.base_url}", start)
 
     def _holds(self, model: Model, known: ModelMeasured) -> bool:
         is_loaded = known.context and not servers.is_hosted(model.quirks.probe, model.name)
@@ -80,23 +101,24 @@ class Measurer:
             running = await _running(inquiry, model, key, known)
             if isinstance(running, Failure):
                 return None if running.kind == "unavailable" else known
-            tools, tried_at = running.tools, None
-            if known and known.build == running.build and self._verdict_holds(known):
-                tools, tried_at = known.tools, known.tools_tried_at
-            elif model.quirks.tools is None and not servers.is_hosted(
-                model.quirks.probe, model.name
-            ):
-                verdict = await calls_tools(inquiry, model, key)
-                tools, tried_at = None if isinstance(verdict, Failure) else verdict, self._now()
             measured = ModelMeasured(
                 provider=provider.name,
                 base_url=provider.base_url,
                 model=model.name,
                 context=running.context,
-                tools=tools,
-                tools_tried_at=tried_at,
+                tools=running.tools,
                 build=running.build,
             )
+            tools, tried_at = running.tools, None
+            is_hosted = servers.is_hosted(model.quirks.probe, model.name)
+            if known and known.build == running.build and self._verdict_holds(known):
+                tools, tried_at = known.tools, known.tools_tried_at
+            elif model.quirks.tools is None and not is_hosted:
+                self._found[_name(model)] = Found(UNFINISHED, measured)
+                self._sized[_name(model)].set()
+                verdict = await calls_tools(inquiry, model, key)
+                tools, tried_at = None if isinstance(verdict, Failure) else verdict, self._now()
+            measured = measured.model_copy(update={"tools": tools, "tools_tried_at": tried_at})
             inquiry.conclude(measured)
             self._found[_name(model)] = Found(self._now(), measured)
             return measured

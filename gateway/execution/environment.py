@@ -11,8 +11,8 @@ from typing import TypeVar
 import httpx
 
 from gateway.admission.control import Admission
-from gateway.execution.fetched_keys import FetchedKeys
 from gateway.config.resolved import Config, Key, Model
+from gateway.execution.fetched_keys import FetchedKeys
 from ledger.events import Event, ModelMeasured
 from ledger.journal import Journal
 

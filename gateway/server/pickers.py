@@ -16,6 +16,7 @@ from gateway.server.service import Service
 MUSE_PATH = "/muse-code/models"
 MODEL_PATHS = re.compile(rf"{MUSE_PATH}|/v1(?:beta)?/models(?:/(.*))?")
 CLAUDE_CODE_AGENTS = ("claude-code/", "claude-cli/")
+CLAUDE_CODE_CLIENTS = ("claude-code", "claude-vscode", "jetbrains")
 # Muse Code drops an entry's metadata unless it has both sizes.
 ASSUMED_CONTEXT = 128_000
 ASSUMED_OUTPUT = 16_384
@@ -29,14 +30,15 @@ async def answer(
             model = await service.describe(config, unquote(path[1]))
         except NoRoute as mistake:
             raise Refused("not_found", str(mistake)) from None
-        return codec.model_entry(model) | {"context_window": model.context}
+        sizes = {"context_window": model.context, "max_output_tokens": model.max_output}
+        return codec.model_entry(model) | sizes
     models = await service.offered(config)
     if path[0] == MUSE_PATH:
         return {"object": "list", "data": [_for_muse(model) for model in models]}
     if client == "claude-desktop":
         models = [replace(m, id=aliases.opaque(m.id), name=m.id) for m in models]
         codec = CODECS["anthropic"]
-    elif agent.startswith(CLAUDE_CODE_AGENTS) or client in ("claude", "claude-code"):
+    elif agent.startswith(CLAUDE_CODE_AGENTS) or client in CLAUDE_CODE_CLIENTS:
         models = [replace(m, id=aliases.prefixed(config, m.id), name=m.id) for m in models]
     return codec.model_list(models)
 

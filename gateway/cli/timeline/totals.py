@@ -31,7 +31,7 @@ def print_sessions(sessions: Sequence[Summary], zone: ZoneInfo) -> None:
 def print_burned(burned: Sequence[Burn]) -> None:
     print_table(
         ["Model", "Attempts", "Failed", "Input", "Cache", "Output", "Cost"],
-        [[f"{burn.provider}/{burn.model}", *_figures([burn])] for burn in burned],
+        [[f"{burn.provider}/{burn.model}".removesuffix("/"), *_figures([burn])] for burn in burned],
         text_columns=1,
         footer=["Total", *_figures(burned)] if len(burned) > 1 else None,
     )
