@@ -50,6 +50,7 @@ class Edit:
     format: Literal["json", "toml", "yaml", "dotenv"]
     settings: Mapping[tuple[str | Item, ...], Any]
     essential: Sequence[str] = ()  # top-level ones that stay for as long as the file does
+    stamps: Sequence[str] = ()  # keys of our tables that the agent itself rewrites
 
 
 @dataclass(frozen=True, slots=True)

@@ -113,6 +113,7 @@ def test_a_file_that_stays_keeps_what_its_agent_requires(home):
     connect("cline")
     [file] = files(home)
     replace(file, '"providers": {', '"providers": {"mine": {},')
+    replace(file, '"updatedAt": "2026', '"updatedAt": "2027')  # as Cline does in every run
 
     tallygate("disconnect", "cline")
 

@@ -37,7 +37,8 @@ def launch(link: Link, user: User, folder: Path, arguments: Sequence[str]) -> La
 def lasting(link: Link, user: User) -> list[Edit]:
     data = user.environ.get("CLINE_DATA_DIR") or user.folder("CLINE_DIR", ".cline") / "data"
     settings = under((), HEADING) | {("providers", KIND): _provider(link)}
-    return [Edit(Path(data, "settings", "providers.json"), "json", settings, ["version"])]
+    file = Path(data, "settings", "providers.json")
+    return [Edit(file, "json", settings, essential=["version"], stamps=["updatedAt"])]
 
 
 HARNESS = Harness("cline", "Cline", "chat", "cline", launch, lasting)

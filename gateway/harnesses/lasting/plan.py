@@ -5,6 +5,7 @@ import stat
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from gateway.harnesses.declaration import Edit
 from gateway.harnesses.lasting import files
@@ -81,6 +82,7 @@ def _apply(edit: Edit, original: Content, token: str) -> EditedFile:
         written=Content(document.text, original.mode & (0o700 if exposed else 0o7777)),
         settings=[(address, value_at(document.data, address)) for address in edit.settings],
         essential=list(edit.essential),
+        stamps=list(edit.stamps),
     )
 
 
@@ -92,7 +94,11 @@ def _undo(edited: EditedFile, now: Content, token: str) -> tuple[Content, list[s
         document = Document(edited.file, edited.format, now.text)
         original = Document(edited.file, edited.format, text or "")
         essential = {at: value for at, value in edited.settings if at[0] in edited.essential}
-        settings = {at: value for at, value in edited.settings if at not in essential}
+        settings = {
+            at: _restamped(value, value_at(document.data, at), edited.stamps)
+            for at, value in edited.settings
+            if at not in essential
+        }
         left = [spell(address) for address in document.revert(settings, original)]
         if isinstance(document.data, dict) and set(document.data) <= set(edited.essential):
             document.revert(essential, original)
@@ -103,3 +109,9 @@ def _undo(edited: EditedFile, now: Content, token: str) -> tuple[Content, list[s
         return Content(), left
     as_it_was = now.mode == edited.written.mode and token not in text
     return Content(text, edited.original.mode if as_it_was else now.mode), left
+
+
+def _restamped(ours: Any, now: Any, stamps: list[str]) -> Any:
+    if not (isinstance(ours, dict) and isinstance(now, dict)):
+        return ours
+    return ours | {key: now[key] for key in stamps if key in now}

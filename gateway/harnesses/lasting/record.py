@@ -17,6 +17,7 @@ class EditedFile(BaseModel):
     written: Content
     settings: list[tuple[Address, Any]]
     essential: list[str]
+    stamps: list[str]
 
 
 class Record(BaseModel):
