@@ -1,0 +1,90 @@
+"""The one table of what the smoke run checks. `tests/test_smoke_table.py` keeps it whole."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Literal
+
+
+class Blame(StrEnum):
+    OURS = "our fault"
+    RATE_LIMIT = "rate limit"
+    OUTAGE = "outage"
+    CHANGED_API = "changed API"
+    MISSING = "missing prerequisite"
+
+
+class Trouble(Exception):
+    """Raised by a check that knows better than its row whose fault a failure is."""
+
+    def __init__(self, blame, message):
+        super().__init__(message)
+        self.blame = blame
+
+
+@dataclass(frozen=True)
+class Row:
+    group: Literal["install", "prerequisites", "product"]
+    feature: str
+    scenario: str
+    needs: str
+    expected: str
+    blame: Blame  # for a failure
+    check: str  # file::function, in this folder
+
+
+INDEX = "uv, a package index"
+AGENT = "Linux namespaces, the agent"
+
+ROWS = [
+    Row("install", "wheel", "build and install it", INDEX,
+        "the demo runs outside the checkout", Blame.OURS,
+        "test_install.py::test_a_wheel"),
+    Row("install", "git URL", "install the last commit", INDEX,
+        "the demo runs outside the checkout", Blame.OURS,
+        "test_install.py::test_the_last_commit_by_its_git_url"),
+    Row("install", "upgrade", "install the working tree over an earlier commit's data", INDEX,
+        "config, token, events and bill are whole, and it serves", Blame.OURS,
+        "test_install.py::test_an_upgrade_over_existing_data"),
+    Row("install", "uninstall", "remove it after use", INDEX,
+        "no program or process is left, and the data is kept", Blame.OURS,
+        "test_install.py::test_uninstalling_leaves_only_the_data"),
+    Row("prerequisites", "isolation", "make the namespaces that agents run in", "unshare, ip",
+        "only loopback is up", Blame.MISSING,
+        "test_prerequisites.py::test_agents_can_be_isolated"),
+    Row("prerequisites", "real programs", "look for each agent, server and model", "its install",
+        "it is there, and a program tells its version", Blame.MISSING,
+        "test_prerequisites.py::test_it_is_installed"),
+    Row("product", "paid providers", "a tool call and its result, in Messages", "its key",
+        "the tool is called, and the usage is reported", Blame.CHANGED_API,
+        "test_providers.py::test_a_real_provider_calls_a_tool"),
+    Row("product", "connect", "start each connected agent with no gateway variables", AGENT,
+        "it answers, under its own name on the bill, and disconnects", Blame.CHANGED_API,
+        "test_connect.py::test_a_connected_agent_reaches_the_gateway"),
+    Row("product", "replay", "rerun a recorded Claude Code session, its providers gone", AGENT,
+        "the same tool call and final answer", Blame.CHANGED_API,
+        "test_replay.py::test_claude_code_reruns_its_session_from_a_bundle"),
+    Row("product", "deferred tools", "Claude Code searches for a tool, over Chat", AGENT,
+        "the tool is offered once it is found", Blame.CHANGED_API,
+        "test_deferred_tools.py::test_a_deferred_tool_is_offered_once_it_is_found"),
+    Row("product", "local models", "kill a llama-server in mid-answer", "llama.cpp, the model",
+        "a second one finishes the text", Blame.OURS,
+        "test_local_model.py::test_a_second_server_finishes_the_text"),
+    Row("product", "local models", "list and measure a llama-server", "llama.cpp, the model",
+        "its real context is learnt, and what it cannot do is skipped", Blame.CHANGED_API,
+        "test_local_model.py::test_a_server_is_measured_before_it_serves"),
+    Row("product", "crashes", "kill the gateway 50 times under load", "nothing",
+        "every call is in the ledger, and every operation closed once", Blame.OURS,
+        "test_faults.py::test_fifty_kills"),
+    Row("product", "database outages", "kill, freeze and restart Postgres under load", "nothing",
+        "no call off the record, no answer cut", Blame.OURS,
+        "test_faults.py::test_fifteen_outages"),
+    Row("product", "lost acknowledgements", "drop the reply to 50 commits", "nothing",
+        "no event or bill is doubled", Blame.OURS,
+        "test_faults.py::test_fifty_lost_acknowledgements"),
+    Row("product", "a full disk", "fill the ledger's disk under load", "Linux namespaces",
+        "service stops, and resumes by itself", Blame.OURS,
+        "test_faults.py::test_a_full_disk"),
+    Row("product", "large requests", "send small requests beside a 20 MB one", "nothing",
+        "they do not wait for it", Blame.OURS,
+        "test_faults.py::test_a_large_request_holds_up_no_other"),
+]  # fmt: skip
