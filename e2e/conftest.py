@@ -2,10 +2,13 @@ import secrets
 
 import pytest
 
+from e2e.browser import browser, sign_in
 from e2e.kit.clients import CONVERSATIONS
 from e2e.kit.gateway import Gateway
 from e2e.kit.provider import ProviderHost
 from e2e.kit.wires import WIRES
+
+__all__ = ["browser", "sign_in"]
 
 
 @pytest.fixture(scope="session")

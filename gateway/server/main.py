@@ -3,7 +3,8 @@
 import gc
 import socket
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager
 
 import uvloop
 
@@ -11,22 +12,25 @@ from gateway.config.home import Home
 from gateway.runtime.live import Loaded, Runtime, open_runtime
 from gateway.runtime.logs import configure_logs, log
 from gateway.server.api import BODY_BYTES_MAX, Api
-from gateway.server.app import create_app
+from gateway.server.app import App, create_app
 from gateway.server.guards import Hosts
 from gateway.server.monitoring import add_metrics
 from gateway.server.service import Service
 from gateway.server.serving import Signals, reserve_port, serve, url_of
 from replay.billing import warm_up
 
+# Adds routes while it is open, given the gateway's own URL.
+Extension = Callable[[App, Runtime, Hosts, str], AbstractAsyncContextManager[object]]
 
-def run_gateway(host: str, port: int, allowed_hosts: Sequence[str]) -> None:
+
+def run_gateway(host: str, port: int, allowed_hosts: Sequence[str], extension: Extension) -> None:
     loaded = Loaded.read()
     with reserve_port(host, port) as reserved:
         configure_logs()
-        uvloop.run(_run(loaded, reserved, Hosts([host, *allowed_hosts])))
+        uvloop.run(_run(loaded, reserved, Hosts([host, *allowed_hosts]), extension))
 
 
-async def _run(loaded: Loaded, reserved: socket.socket, hosts: Hosts) -> None:
+async def _run(loaded: Loaded, reserved: socket.socket, hosts: Hosts, extension: Extension) -> None:
     signals = Signals()
     async with open_runtime(loaded) as runtime:
         api = Api(runtime, hosts)
@@ -34,7 +38,8 @@ async def _run(loaded: Loaded, reserved: socket.socket, hosts: Hosts) -> None:
         _tune_interpreter()
         app = create_app(runtime, api)
         add_metrics(app, runtime, hosts)
-        await serve(app, reserved, signals, api.running, lambda: _announce(runtime, reserved))
+        async with extension(app, runtime, hosts, url_of(reserved)):
+            await serve(app, reserved, signals, api.running, lambda: _announce(runtime, reserved))
     log.info("stopped")
 
 

@@ -1,0 +1,49 @@
+"""Fixtures that drive the console in a real Chromium."""
+
+import os
+import shutil
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+NAMES = ["chromium", "chromium-browser", "google-chrome"]
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """For one module only: while it is open, Playwright's loop bars async tests."""
+    program = os.environ.get("TALLYGATE_BROWSER") or next(
+        filter(None, map(shutil.which, NAMES)), None
+    )
+    if not program:
+        pytest.skip("no Chromium is on PATH: install one, or name it in TALLYGATE_BROWSER")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=QUIET)
+
+
+@pytest.fixture
+def sign_in(browser):
+    """Gives a signed-in page. A script's error or a breach of the CSP fails the test."""
+    contexts, errors = [], []
+
+    def note(message):
+        if "Content Security Policy" in message.text:
+            errors.append(message.text)
+
+    def sign_in(gateway, **options):
+        contexts.append(browser.new_context(base_url=gateway.url, **options))
+        page = contexts[-1].new_page()
+        page.set_default_timeout(15_000)
+        page.on("pageerror", errors.append)
+        page.on("console", note)
+        page.goto("/console")
+        page.get_by_label("The owner's token").fill(gateway.token)
+        with page.expect_navigation():
+            page.keyboard.press("Enter")
+        return page
+
+    yield sign_in
+    for context in contexts:
+        context.close()
+    assert errors == []

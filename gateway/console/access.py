@@ -1,0 +1,45 @@
+"""Who is signed in. Nothing here outlasts the process, so a restart signs everybody out."""
+
+import secrets
+import time
+from dataclasses import dataclass, field
+
+SESSION_S = 7 * 24 * 3600
+SESSIONS_MAX = 100
+LINK_S = 15 * 60
+
+
+@dataclass(slots=True)
+class Session:
+    cookie: str = field(default_factory=secrets.token_urlsafe, repr=False)
+    csrf: str = field(default_factory=secrets.token_urlsafe, repr=False)
+    ends: float = field(default_factory=lambda: time.time() + SESSION_S)
+    notice: str | None = None  # for the next page
+
+
+class Access:
+    def __init__(self) -> None:
+        self._sessions: dict[str, Session] = {}
+        self._links: dict[str, float] = {}
+
+    def new_link_code(self) -> str:
+        code = secrets.token_urlsafe(24)
+        self._links[code] = time.time() + LINK_S
+        return code
+
+    def redeem(self, code: str) -> bool:
+        return self._links.pop(code, 0) > time.time()
+
+    def sign_in(self) -> Session:
+        if len(self._sessions) >= SESSIONS_MAX:
+            del self._sessions[next(iter(self._sessions))]
+        session = Session()
+        self._sessions[session.cookie] = session
+        return session
+
+    def sign_out(self, session: Session) -> None:
+        self._sessions.pop(session.cookie, None)
+
+    def find(self, cookie: str | None) -> Session | None:
+        session = self._sessions.get(cookie or "")
+        return session if session and session.ends > time.time() else None

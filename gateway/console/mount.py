@@ -1,0 +1,28 @@
+"""Adds the console to a gateway that is about to serve."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from gateway.console import sign_in
+from gateway.console.assets import add_assets
+from gateway.console.site import Site
+from gateway.console.visit import url
+from gateway.runtime.live import Runtime
+from gateway.runtime.logs import log
+from gateway.server.app import App
+from gateway.server.guards import Hosts
+
+# In the order of the navigation.
+SECTIONS = [
+    sign_in,
+]
+
+
+@asynccontextmanager
+async def console(app: App, runtime: Runtime, hosts: Hosts, origin: str) -> AsyncIterator[Site]:
+    site = Site(app, runtime, hosts)
+    add_assets(site, "gateway.console")
+    for section in SECTIONS:
+        section.add_pages(site)
+    log.info("console", sign_in_once=origin + url("/enter", code=site.access.new_link_code()))
+    yield site

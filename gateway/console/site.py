@@ -1,0 +1,127 @@
+"""Puts pages on the server, each behind the same checks and headers."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+from urllib.parse import parse_qs
+
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+from sanic import HTTPResponse, Request
+
+from gateway.console.access import Access, Session
+from gateway.console.visit import ROOT, Visit, url
+from gateway.runtime.live import Runtime
+from gateway.runtime.logs import log
+from gateway.server.app import App
+from gateway.server.guards import Hosts, Refused, same_token
+from ledger.errors import LedgerError, UserError
+
+FORM_BYTES_MAX = 1 << 20
+HEADERS = {
+    "content-security-policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
+    "img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; "
+    "frame-ancestors 'none'",
+    "x-content-type-options": "nosniff",
+    # With `no-referrer`, browsers would send a null Origin with our own forms.
+    "referrer-policy": "same-origin",
+    "cross-origin-resource-policy": "same-origin",
+    "cache-control": "no-store",
+}
+
+# None: the page has streamed its own response, with `HEADERS`.
+Page = Callable[[Visit], Awaitable[HTTPResponse | None]]
+
+
+class Turned(Exception):
+    """The visitor is turned away, with a page that says why."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def cookie_name(request: Request) -> str:
+    """Browsers share cookies between ports, and two gateways must not sign each other out."""
+    return f"tallygate_{request.conn_info.server_port if request.conn_info else ''}"
+
+
+class Site:
+    def __init__(self, app: App, runtime: Runtime, hosts: Hosts) -> None:
+        self.runtime, self.access = runtime, Access()
+        self.navigation: list[tuple[str, str]] = []
+        self._app, self._hosts = app, hosts
+        self._loaders: list[PackageLoader] = [PackageLoader("gateway.console")]
+        self.templates = Environment(
+            loader=ChoiceLoader(self._loaders),
+            autoescape=True,
+            undefined=StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+            auto_reload=False,
+        )
+        self.templates.globals["url"] = url
+
+    def add_templates(self, package: str) -> None:
+        self._loaders.append(PackageLoader(package))
+
+    def get(self, path: str, page: Page, *, title: str | None = None, public: bool = False) -> None:
+        """A page with a `title` is in the navigation."""
+        if title:
+            self.navigation.append((title, ROOT + path))
+        self._add("GET", path, page, public)
+
+    def post(self, path: str, page: Page, *, public: bool = False) -> None:
+        self._add("POST", path, page, public)
+
+    def _add(self, method: str, path: str, page: Page, public: bool) -> None:
+        async def handle(request: Request) -> HTTPResponse | None:
+            if response := await self._answer(request, page, public):
+                response.headers.update(HEADERS)
+            return response
+
+        # Streamed, so that nothing is read from a stranger beyond a form's size.
+        name = f"console {method} {path}"
+        self._app.add_route(handle, ROOT + path, [method], name=name, stream=True)
+
+    async def _answer(self, request: Request, page: Page, public: bool) -> HTTPResponse | None:
+        session = self.access.find(request.cookies.get(cookie_name(request)))
+        owner = session is not None or self._bears_owner_token(request)
+        shared: dict[str, Any] = {"navigation": self.navigation if owner else []}
+        config = await self.runtime.config()
+        visit = Visit(request, self.runtime, config, session, {}, self.templates, shared)
+        try:
+            self._hosts.check(request)
+            if not (owner or public):
+                return visit.render("sign_in.html", 401, problem=None)
+            if request.method == "POST":
+                visit.form.update(await _read_form(request))
+                if session and not public:
+                    _check_not_forged(visit, session)
+            return await page(visit)
+        except Refused as refused:
+            status, message = 403, str(refused)
+        except Turned as turned:
+            status, message = turned.status, str(turned)
+        except UserError as mistake:
+            status, message = 503 if isinstance(mistake, LedgerError) else 400, str(mistake)
+        except Exception:
+            log.exception("page crashed", page=request.path)
+            status, message = 500, "The console met an error of its own. The log has the details."
+        return None if request.responded else visit.render("error.html", status, message=message)
+
+    def _bears_owner_token(self, request: Request) -> bool:
+        scheme, _, token = request.headers.get("authorization", "").partition(" ")
+        return scheme.lower() == "bearer" and same_token(token.strip(), self.runtime.owner_token)
+
+
+async def _read_form(request: Request) -> dict[str, list[str]]:
+    body = b""
+    async for chunk in request.stream:  # type: ignore[union-attr]
+        if len(body := body + chunk) > FORM_BYTES_MAX:
+            raise Turned(413, f"A form may hold at most {FORM_BYTES_MAX >> 20} MiB.")
+    return parse_qs(body.decode(errors="replace"), keep_blank_values=True)
+
+
+def _check_not_forged(visit: Visit, session: Session) -> None:
+    """`Hosts` has already refused an Origin that is there but is not ours."""
+    if "origin" not in visit.request.headers or not same_token(visit.field("csrf"), session.csrf):
+        raise Turned(403, "This change did not come from a current page. Reload, and try again.")

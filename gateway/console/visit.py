@@ -1,0 +1,53 @@
+"""One request for a page, and the ways to answer it."""
+
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlencode
+
+from jinja2 import Environment
+from sanic import HTTPResponse, Request
+
+from gateway.config.resolved import Config
+from gateway.console.access import Session
+from gateway.runtime.live import Runtime
+
+ROOT = "/console"
+
+
+def url(path: str = "", **query: object) -> str:
+    """Names travel in the query, where any text is safe. Empty values are left out."""
+    given = {name: value for name, value in query.items() if value not in (None, "")}
+    return ROOT + path + (f"?{urlencode(given, doseq=True, errors='replace')}" if given else "")
+
+
+@dataclass(frozen=True, slots=True)
+class Visit:
+    request: Request
+    runtime: Runtime
+    config: Config
+    session: Session | None  # None: the owner's token came as Bearer, or nobody is signed in
+    form: dict[str, list[str]]
+    templates: Environment
+    shared: dict[str, Any]  # what every page is rendered with
+
+    def arg(self, name: str, default: str = "") -> str:
+        return str(self.request.args.get(name, default))
+
+    def field(self, name: str, default: str = "") -> str:
+        return self.form.get(name, [default])[0]
+
+    def render(self, template: str, status: int = 200, /, **values: Any) -> HTTPResponse:
+        page = self.templates.get_template(template).render(self.shared | values, visit=self)
+        # Stored text may hold lone surrogates.
+        return HTTPResponse(page.encode(errors="replace"), status, None, "text/html; charset=utf-8")
+
+    def redirect(self, location: str, notice: str | None = None) -> HTTPResponse:
+        if self.session and notice:
+            self.session.notice = notice
+        return HTTPResponse(status=303, headers={"location": location})
+
+    def take_notice(self) -> str | None:
+        if self.session is None:
+            return None
+        notice, self.session.notice = self.session.notice, None
+        return notice
