@@ -21,7 +21,8 @@ REFUSALS = (
     TypeError,
     RecursionError,
 )
-_THREADED_FROM_BYTES = 512 * 1024
+# For an ordinary batch, sharing the interpreter with a thread costs more than it saves.
+_THREADED_FROM_BYTES = 3 << 20
 
 
 @dataclass(slots=True)

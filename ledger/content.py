@@ -4,11 +4,11 @@ Small content is one zstd frame, named by its own digest. Large content is cut w
 so a conversation that is sent again yields the same chunks; it is named by its manifest's digest.
 """
 
-import hashlib
 import threading
 from collections.abc import Iterable, Mapping
 
 import zstandard
+from blake3 import blake3
 from pyfastcdc import FastCDC
 
 from ledger.errors import LedgerError
@@ -36,7 +36,8 @@ _tools = _Tools()
 
 
 def digest_of(data: bytes | memoryview) -> bytes:
-    return hashlib.sha256(data).digest()[:DIGEST_BYTES]
+    # Every history is hashed whole on every turn, and SHA-256 is slow where the CPU lacks it.
+    return blake3(data).digest(DIGEST_BYTES)
 
 
 class KnownChunks:
