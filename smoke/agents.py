@@ -1,38 +1,68 @@
-"""Real coding agents: how to point each at a gateway, and how to ask it for a shell command."""
+"""Real coding agents: how to give each a prompt and a shell command, and how to read its answer."""
 
 import json
 import os
 import subprocess
+from typing import ClassVar
+from urllib.parse import quote
 
+from e2e.kit.gateway import COMMAND
 from e2e.kit.script import ToolCall
+from smoke import prerequisites
 from smoke.isolation import assert_isolated
-from smoke.prerequisites import CLAUDE_CODE, NODE
+from smoke.tool_task import TASK
 
 
 class Agent:
-    """A subclass gives `prerequisite`, `quiet`, `launch`, `shell_call` and `final_text`."""
+    """A subclass gives `id`, `prerequisite`, `arguments` and `shell_call`."""
+
+    model = "default"
+    switches: ClassVar = {}  # telemetry and updates off
 
     def __init__(self):
         self.program = self.prerequisite.find()
-        self.path = f"{NODE.find().parent}{os.pathsep}{os.defpath}"
+        folders = [self.program.parent, prerequisites.NODE.find().parent]
+        self.path = os.pathsep.join([*map(str, folders), os.defpath])
 
-    def run(self, arguments, env, home, folder):
-        """Runs with no variable of the caller's, a throwaway home and telemetry off."""
+    def run(self, gateway, prompt, home, folder, task=TASK):
+        for name, text in self.own_settings(gateway).items():
+            (home / name).parent.mkdir(parents=True, exist_ok=True)
+            (home / name).write_text(text)
+        options = ["--task", task, "--model", self.model, "--port", str(gateway.port)]
+        command = [COMMAND, "run", *options, self.id, *self.arguments(prompt)]
+        return self._call(command, gateway.env, home, folder)
+
+    def version(self, home):
+        return self._call([self.program, "--version"], {}, home, home).stdout.strip()
+
+    def _call(self, command, env, home, folder):
+        """With no variable of the caller's, a throwaway home and telemetry off."""
         assert_isolated()
         return subprocess.run(
-            [self.program, *arguments],
-            env={"PATH": self.path, "HOME": str(home), "TMPDIR": str(home), **self.quiet, **env},
+            command,
+            env=env | self.switches | {"PATH": self.path, "HOME": str(home), "TMPDIR": str(home)},
             cwd=folder,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
-            timeout=80,
+            timeout=180,
         )
+
+    def own_settings(self, gateway):
+        """The user's files. Any way to a model in them is one that `run` must overrule."""
+        return {}
+
+    def shell_call(self, command):
+        return ToolCall("bash", {"command": command})
+
+    def final_text(self, stdout):
+        return stdout.strip().rpartition("\n")[2]
 
 
 class ClaudeCode(Agent):
-    prerequisite = CLAUDE_CODE
-    quiet = dict.fromkeys(
+    id = "claude-code"
+    prerequisite = prerequisites.CLAUDE_CODE
+    switches = dict.fromkeys(
         [
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC",
             "DISABLE_AUTOUPDATER",
@@ -42,16 +72,155 @@ class ClaudeCode(Agent):
         "1",
     )
 
-    def launch(self, url, token, prompt):
-        arguments = ["-p", prompt, "--output-format", "json", "--permission-mode", "acceptEdits"]
-        env = {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_AUTH_TOKEN": token}
-        return [*arguments, "--allowedTools", "Bash"], env
+    def own_settings(self, gateway):
+        env = {"ANTHROPIC_BASE_URL": f"{gateway.url}/t/other", "ANTHROPIC_AUTH_TOKEN": "other"}
+        settings = {"env": env, "permissions": {"allow": ["Bash"]}}
+        return {".claude/settings.json": json.dumps(settings)}
+
+    def arguments(self, prompt):
+        return ["-p", prompt, "--permission-mode", "acceptEdits"]
 
     def shell_call(self, command):
         return ToolCall("Bash", {"command": command})
 
-    def final_text(self, stdout):
-        return json.loads(stdout)["result"]
+
+class Codex(Agent):
+    """Its requests take a different shape for each kind of model name."""
+
+    id = "codex"
+    prerequisite = prerequisites.CODEX
+    OWN_MODEL = "gpt-6.3-astra"
+
+    def __init__(self, model="default"):
+        super().__init__()
+        self.model = model
+
+    def own_settings(self, gateway):
+        quiet = ["check_for_update_on_startup", "analytics.enabled", "feedback.enabled"]
+        return {".codex/config.toml": "".join(f"{name} = false\n" for name in quiet)}
+
+    def arguments(self, prompt):
+        # An override of the user's own must not displace those of `run`.
+        return ["exec", "--skip-git-repo-check", "-c", "sandbox_mode=workspace-write", prompt]
+
+    def shell_call(self, command):
+        if self.model != self.OWN_MODEL:
+            return ToolCall("exec_command", {"cmd": command})
+        # That model has a freeform tool in a namespace, as other protocols see it.
+        script = f"text(await tools.exec_command({json.dumps({'cmd': command})}))"
+        return ToolCall("functions__exec", {"input": script})
 
 
-AGENTS = {"claude-code": ClaudeCode}
+class OpenCode(Agent):
+    """Given a protocol, it uses a provider from the user's settings that speaks it."""
+
+    id = "opencode"
+    prerequisite = prerequisites.OPENCODE
+    switches: ClassVar = {
+        f"OPENCODE_DISABLE_{what}": "1"
+        for what in ("AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD")
+    }
+    PACKAGES: ClassVar = {"anthropic": "@ai-sdk/anthropic", "responses": "@ai-sdk/openai"}
+
+    def __init__(self, protocol="chat"):
+        super().__init__()
+        self.package = self.PACKAGES.get(protocol)
+
+    def own_settings(self, gateway):
+        options = {"baseURL": f"{gateway.url}/t/{quote(TASK, safe='')}/v1", "apiKey": gateway.token}
+        models = {"default": {"limit": {"context": 200_000, "output": 32_000}}}
+        config = {"$schema": "https://opencode.ai/config.json", "permission": {"bash": "allow"}}
+        if self.package:
+            config["provider"] = {
+                "own": {"npm": self.package, "options": options, "models": models}
+            }
+        return {".config/opencode/opencode.json": json.dumps(config)}
+
+    def arguments(self, prompt):
+        choice = ["-m", "own/default"] if self.package else []
+        # Without a title, it makes one more request to think of one.
+        return ["run", *choice, "--title", "smoke", prompt]
+
+    def shell_call(self, command):
+        return ToolCall("bash", {"command": command, "description": "Add a line"})
+
+
+class GeminiCli(Agent):
+    id = "gemini-cli"
+    prerequisite = prerequisites.GEMINI_CLI
+    switches: ClassVar = {"GEMINI_TELEMETRY_ENABLED": "false", "GEMINI_CLI_TRUST_WORKSPACE": "true"}
+
+    def own_settings(self, gateway):
+        settings = {
+            "security": {"auth": {"selectedType": "oauth-personal"}},
+            "privacy": {"usageStatisticsEnabled": False},
+            "general": {"enableAutoUpdate": False},
+        }
+        return {".gemini/settings.json": json.dumps(settings)}
+
+    def arguments(self, prompt):
+        return ["-p", prompt, "--approval-mode", "yolo"]
+
+    def shell_call(self, command):
+        return ToolCall("run_shell_command", {"command": command})
+
+
+class Aider(Agent):
+    id = "aider"
+    prerequisite = prerequisites.AIDER
+    switches: ClassVar = {"LITELLM_LOCAL_MODEL_COST_MAP": "True"}
+
+    def own_settings(self, gateway):
+        quiet = "check-update: false\nanalytics: false\n"
+        return {
+            ".aider.conf.yml": f"{quiet}model: other\nopenai-api-key: other\n",
+            ".env": f"OPENAI_API_BASE={gateway.url}/t/other/v1\n",
+        }
+
+    def arguments(self, prompt):
+        return ["--yes-always", "--no-git", "--no-pretty", "--message", prompt, "runs.log"]
+
+    def shell_call(self, command):
+        """It has no tools, so this is an edit with the command's effect."""
+        return "\n\nruns.log\n```\nran\n```\n"
+
+
+class Pi(Agent):
+    id = "pi"
+    prerequisite = prerequisites.PI
+    switches: ClassVar = {"PI_OFFLINE": "1", "PI_TELEMETRY": "0", "PI_SKIP_VERSION_CHECK": "1"}
+
+    def own_settings(self, gateway):
+        return {".pi/agent/settings.json": json.dumps({"defaultProvider": "anthropic"})}
+
+    def arguments(self, prompt):
+        return ["-p", prompt]
+
+
+class Cline(Agent):
+    id = "cline"
+    prerequisite = prerequisites.CLINE
+    switches = dict.fromkeys(["CLINE_NO_AUTO_UPDATE", "CLINE_TELEMETRY_DISABLED"], "1")
+
+    def arguments(self, prompt):
+        return ["--auto-approve", "true", "--act", prompt]
+
+    def shell_call(self, command):
+        return ToolCall("run_commands", {"commands": [command]})
+
+
+class Hermes(Agent):
+    id = "hermes"
+    prerequisite = prerequisites.HERMES
+
+    def own_settings(self, gateway):
+        return {".hermes/config.yaml": "model:\n  provider: openrouter\n  default: other\n"}
+
+    def arguments(self, prompt):
+        return ["chat", "-Q", "--yolo", "-q", prompt]
+
+    def shell_call(self, command):
+        return ToolCall("terminal", {"command": command})
+
+
+AGENTS = {agent.id: agent for agent in Agent.__subclasses__()}

@@ -26,16 +26,36 @@ class Prerequisite:
         return Path(path).absolute()
 
 
+def _from_npm(program, package, folder=None):
+    folder = folder or program
+    return Prerequisite(
+        f"TALLYGATE_SMOKE_{program.upper()}",
+        f"{folder}/node_modules/.bin/{program}",
+        f"npm install --prefix ${TOOLS}/{folder} {package}",
+    )
+
+
+def _from_pypi(program, package):
+    return Prerequisite(
+        f"TALLYGATE_SMOKE_{program.upper()}",
+        f"{program}/bin/{program}",
+        f"uv venv ${TOOLS}/{program} && uv pip install -p ${TOOLS}/{program} {package}",
+    )
+
+
 NODE = Prerequisite(
     "TALLYGATE_SMOKE_NODE",
     "node/bin/node",
     f"micromamba create -y -p ${TOOLS}/node -c conda-forge nodejs=22",
 )
-CLAUDE_CODE = Prerequisite(
-    "TALLYGATE_SMOKE_CLAUDE",
-    "npm/node_modules/.bin/claude",
-    f"npm install --prefix ${TOOLS}/npm @anthropic-ai/claude-code",
-)
+CLAUDE_CODE = _from_npm("claude", "@anthropic-ai/claude-code", folder="npm")
+CODEX = _from_npm("codex", "@openai/codex")
+OPENCODE = _from_npm("opencode", "opencode-ai")
+GEMINI_CLI = _from_npm("gemini", "@google/gemini-cli")
+PI = _from_npm("pi", "@earendil-works/pi-coding-agent")
+CLINE = _from_npm("cline", "cline")
+AIDER = _from_pypi("aider", "aider-chat")
+HERMES = _from_pypi("hermes", "hermes-agent")
 LLAMA_SERVER = Prerequisite(
     "TALLYGATE_SMOKE_LLAMA_SERVER",
     "llama/bin/llama-server",

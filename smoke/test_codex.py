@@ -3,12 +3,12 @@
 import pytest
 
 from e2e.kit.story import Story
-from smoke.codex import Codex
+from smoke.agents import Codex
 from smoke.isolation import isolated
 from smoke.tool_task import CLOSING, OPENING, REST, run_task
 
 
-@pytest.mark.parametrize("model", [None, "gpt-5.5", "unknown-model"], ids=lambda m: m or "default")
+@pytest.mark.parametrize("model", [Codex.OWN_MODEL, "gpt-5.5"])
 @pytest.mark.parametrize(
     ("first", "backup", "dies", "said"),
     [

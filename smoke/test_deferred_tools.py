@@ -17,9 +17,7 @@ def search_and_call(agent):
     with ProviderHost() as host, Gateway() as gateway, tempfile.TemporaryDirectory() as scratch:
         provider = host.add("chat", [search], [ToolCall(DEFERRED, {}, "call_2")], ["Done."])
         gateway.configure(provider)
-        gateway.start()
-        launch = agent.launch(gateway.url, gateway.token, "List the scheduled jobs.")
-        process = agent.run(*launch, Path(scratch), Path(scratch))
+        process = agent.run(gateway, "List the scheduled jobs.", Path(scratch), Path(scratch))
     results = {id: text for turn in provider.calls[-1].turns for id, text in turn.results.items()}
     return process, [call.tools for call in provider.calls], results
 

@@ -9,7 +9,7 @@ from e2e.kit.gateway import Gateway
 from e2e.kit.provider import ProviderHost
 from e2e.kit.script import Cut, HttpError, Pause, Thinking
 from e2e.kit.story import Story
-from smoke.gemini_cli import GeminiCli
+from smoke.agents import GeminiCli
 from smoke.isolation import isolated
 from smoke.tool_task import CLOSING, OPENING, REST, run_task
 
@@ -43,9 +43,7 @@ def run_to_a_dead_end(agent):
     with ProviderHost() as host, Gateway() as gateway, tempfile.TemporaryDirectory() as scratch:
         provider = host.add("anthropic", signed, dying, [HttpError(400, "Scripted dead end")])
         gateway.configure(provider)
-        gateway.start()
-        launch = agent.launch(gateway.url, gateway.token, "Run true.")
-        return agent.run(*launch, Path(scratch), Path(scratch)), provider.calls[1].body
+        return agent.run(gateway, "Run true.", Path(scratch), Path(scratch)), provider.calls[1].body
 
 
 def test_gemini_cli_returns_signatures_and_hears_a_final_error():

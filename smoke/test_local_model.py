@@ -15,17 +15,17 @@ QUESTION = "Explain in one paragraph how a lighthouse helps ships at night."
 
 
 class LlamaServer:
-    def __init__(self, name):
+    def __init__(self, name, port=None):
         self.name = name
         self.candidate = f"{name}/smollm2"
-        self.port = free_port()
+        self.port = port or free_port()
+        self.command = [LLAMA_SERVER.find(), "-m", SMOLLM2.find(), "--port", str(self.port)]
         self.origin = f"http://127.0.0.1:{self.port}"
         self.settings = {"protocol": "chat", "base_url": f"{self.origin}/v1", "billing": "local"}
 
     def __enter__(self):
-        command = [LLAMA_SERVER.find(), "-m", SMOLLM2.find(), "--port", str(self.port)]
-        command += ["--host", "127.0.0.1", "--offline", "--jinja", "-c", "2048", "-t", "1"]
-        command += ["--temp", "0", "--n-predict", "200", "--log-disable"]
+        command = [*self.command, "--host", "127.0.0.1", "--offline", "--jinja", "-c", "2048"]
+        command += ["-t", "1", "--temp", "0", "--n-predict", "200", "--log-disable"]
         self.process = subprocess.Popen(command, env={})
         return self
 

@@ -3,8 +3,8 @@
 import pytest
 
 from e2e.kit.story import Story
+from smoke.agents import OpenCode
 from smoke.isolation import isolated
-from smoke.opencode import OpenCode
 from smoke.tool_task import CLOSING, OPENING, REST, run_task
 
 

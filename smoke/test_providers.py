@@ -1,4 +1,4 @@
-"""Paid providers, one for each protocol and a reseller. A run costs well under a cent each."""
+"""Paid providers, one for each protocol and a reseller."""
 
 import os
 

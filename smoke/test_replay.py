@@ -17,7 +17,7 @@ def record_and_rerun(agent):
         home.mkdir()
         project.mkdir()
         laptop.start("replay", "serve", bundle)
-        process = agent.run(*agent.launch(laptop.url, laptop.token, PROMPT), home, project)
+        process = agent.run(laptop, PROMPT, home, project)
         return verdict, process, [file.read_text() for file in project.iterdir()], laptop.log
 
 

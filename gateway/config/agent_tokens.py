@@ -7,6 +7,11 @@ import hmac
 from functools import lru_cache
 
 CHALLENGE, PROOF = "x-tallygate-challenge", "x-tallygate-proof"  # headers of `/healthz`
+# The clients that need no entry in the config, and that a budget may name all the same.
+AGENTS = (
+    "aider", "antigravity", "claude-code", "claude-desktop", "claude-vscode", "cline", "codex",
+    "dsh", "gemini-cli", "grok", "hermes", "jetbrains", "muse", "opencode", "pi", "vscode",
+)  # fmt: skip
 
 
 def _mac(owner_token: str, subject: str) -> str:

@@ -16,16 +16,17 @@ from ledger.errors import UserError
 
 HOST = "127.0.0.1"
 PATIENCE_S = 10
+MEASURING_S = 70  # a local server may have to load the model first
 
 
 def link_for(harness: Harness, home: Home, port: int, model: str, task: str | None = None) -> Link:
-    """The gateway need not be running. If it is, it may know sizes that the config does not."""
+    """The gateway need not be running. If it is, it knows a local model's real sizes."""
     token = agent_token(home.owner_token(), harness.id)
     context, max_output = _configured_sizes(home, model)
-    if context is None and is_our_gateway(home, port):
+    if is_our_gateway(home, port):
         listed = _listing(port, token, model)
-        context = listed.get("context_window")
-        max_output = max_output or listed.get("max_output_tokens")
+        context = listed.get("context_window") or context
+        max_output = listed.get("max_output_tokens") or max_output
     prefix = f"/t/{quote(task, safe='')}" if task else ""
     return Link(f"http://{HOST}:{port}{prefix}", token, model, context, max_output)
 
@@ -57,12 +58,13 @@ def _configured_sizes(home: Home, model: str) -> tuple[int | None, int | None]:
 
 def _listing(port: int, token: str, model: str) -> dict[str, Any]:
     try:
-        reply = _get(port, f"/v1/models/{quote(model)}", {"authorization": f"Bearer {token}"})
+        bearer = {"authorization": f"Bearer {token}"}
+        reply = _get(port, f"/v1/models/{quote(model)}", bearer, MEASURING_S)
     except httpx.HTTPError:
         return {}
     return dict(reply.json()) if reply.is_success else {}
 
 
-def _get(port: int, path: str, headers: dict[str, str]) -> httpx.Response:
+def _get(port: int, path: str, headers: dict[str, str], wait_s: int = PATIENCE_S) -> httpx.Response:
     url = f"http://{HOST}:{port}{path}"
-    return httpx.get(url, headers=headers, timeout=PATIENCE_S, trust_env=False)
+    return httpx.get(url, headers=headers, timeout=wait_s, trust_env=False)

@@ -88,7 +88,7 @@ def _call(command: list[str], env: Mapping[str, str]) -> int:
 
 def _has_the_terminal() -> bool:
     try:
-        with open("/dev/tty", "rb", buffering=0) as terminal:
+        with Path("/dev/tty").open("rb", buffering=0) as terminal:
             return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
     except OSError:
         return False

@@ -31,10 +31,14 @@ def variables(link: Link) -> dict[str, str]:
     return {name: str(value) for name, value in env.items()}
 
 
+def _overruling(link: Link) -> dict[str, str]:
+    return dict.fromkeys(OTHER_WAYS, "") | variables(link)
+
+
 def launch(link: Link, user: User, folder: Path, arguments: Sequence[str]) -> Launch:
     # The `env` in the user's settings outranks the real environment, and `--settings` both.
     file = folder / "settings.json"
-    settings = {"env": dict.fromkeys(OTHER_WAYS, "") | variables(link)}
+    settings = {"env": _overruling(link)}
     return Launch(
         ["--settings", str(file), *arguments],
         variables(link),
@@ -45,7 +49,7 @@ def launch(link: Link, user: User, folder: Path, arguments: Sequence[str]) -> La
 
 def lasting(link: Link, user: User) -> list[Edit]:
     file = user.folder("CLAUDE_CONFIG_DIR", ".claude") / "settings.json"
-    return [Edit(file, "json", under(("env",), variables(link)))]
+    return [Edit(file, "json", under(("env",), _overruling(link)))]
 
 
 HARNESS = Harness("claude-code", "Claude Code", "anthropic", "claude", launch, lasting)

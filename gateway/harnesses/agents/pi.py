@@ -5,10 +5,8 @@ from typing import Any
 
 from gateway.harnesses.declaration import PROVIDER, Edit, Harness, Launch, Link, User, known, under
 
-USUAL_CONTEXT, USUAL_OUTPUT = (
-    128_000,
-    16_384,
-)  # Pi's own defaults, which an extension must spell out
+# Pi's own defaults, which an extension must spell out.
+USUAL_CONTEXT, USUAL_OUTPUT = 128_000, 16_384
 
 
 def _provider(link: Link) -> dict[str, Any]:

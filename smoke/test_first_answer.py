@@ -1,0 +1,54 @@
+"""The README's three commands, as a new user with a llama.cpp server would type them."""
+
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from e2e.kit.gateway import eventually
+from smoke.agents import Aider
+from smoke.isolation import isolated
+from smoke.test_install import CHECKOUT, uv
+from smoke.test_local_model import LlamaServer
+
+__all__ = ["uv"]
+QUESTION = "What does a lighthouse do?"
+
+
+def init_and_run(tallygate, agent, server):
+    with server, tempfile.TemporaryDirectory() as home:
+        eventually(server.is_ready, "the model to load")
+        Path(home).chmod(0o755)
+        Path(home, ".aider.conf.yml").write_text("check-update: false\nanalytics: false\n")
+        env = {"PATH": agent.path, "HOME": home, **agent.switches}
+        if os.geteuid() == 0:
+            env["TALLYGATE_HOME"] = f"{home}/tallygate"  # root's default is not under HOME
+        asking = ["--no-git", "--no-pretty", "--chat-mode", "ask", "--message", QUESTION]
+        return [
+            subprocess.run(
+                [tallygate, *arguments],
+                env=env,
+                cwd=home,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+            )
+            for arguments in (["init"], ["run", "aider", *asking], ["show", "last", "-c"])
+        ]
+
+
+@pytest.mark.timeout(600)
+def test_three_commands_lead_to_an_answer(uv, tmp_path):
+    """Aider needs no tools, which this small model cannot call."""
+    agent, server = Aider(), LlamaServer("llamacpp", port=8080)
+    uv("tool", "install", CHECKOUT)
+
+    init, run, show = isolated(init_and_run, tmp_path / "bin/tallygate", agent, server, timeout=400)
+
+    print(init.stdout, init.stderr, run.stdout, run.stderr, show.stdout)
+    assert (init.returncode, run.returncode) == (0, 0)
+    assert "llamacpp" in run.stderr
+    assert "succeeded" in show.stdout
+    assert len(run.stdout.rpartition("Tokens:")[0].split()) > 20
