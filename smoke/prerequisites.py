@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
@@ -53,7 +53,8 @@ CODEX = _from_npm("codex", "@openai/codex")
 OPENCODE = _from_npm("opencode", "opencode-ai")
 GEMINI_CLI = _from_npm("gemini", "@google/gemini-cli")
 PI = _from_npm("pi", "@earendil-works/pi-coding-agent")
-CLINE = _from_npm("cline", "cline")
+# npm leaves no link to it in `.bin`.
+CLINE = replace(_from_npm("cline", "cline"), location="cline/node_modules/cline/bin/cline")
 AIDER = _from_pypi("aider", "aider-chat")
 HERMES = _from_pypi("hermes", "hermes-agent")
 LLAMA_SERVER = Prerequisite(
