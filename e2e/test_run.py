@@ -124,3 +124,22 @@ def test_an_agents_token_opens_the_model_api_only_and_its_budget_holds(gateway, 
     assert ask(token.replace("-pi-", "-codex-")).status_code == 401
     bearer = {"authorization": f"Bearer {token}"}
     assert httpx.post(f"{gateway.url}/console/sign-out", headers=bearer).status_code == 401
+
+
+def test_gemini_gets_a_copy_of_the_users_settings_and_keeps_its_sessions(gateway, launch, tmp_path):
+    own = tmp_path / ".gemini"
+    own.mkdir()
+    settings = '{"ui": {"theme": "Dracula"}, "security": {"auth": {"selectedType": "oauth"}}}'
+    (own / "settings.json").write_text(settings)
+    (own / "GEMINI.md").write_text("Be brief.")
+    script = 'cd "$GEMINI_CLI_HOME/.gemini"; cat settings.json; cp GEMINI.md tmp/session'
+    (tmp_path / "bin/gemini").write_text(f"#!/bin/sh\n{script}\n")
+    (tmp_path / "bin/gemini").chmod(0o755)
+
+    printed, _ = launch(gateway, "gemini", folder=tmp_path / "bin").communicate()
+    _, said_at_home = launch(gateway, "gemini").communicate()
+
+    assert "would bypass the gateway" in said_at_home
+    assert printed == settings.replace("oauth", "gemini-api-key")
+    assert (own / "settings.json").read_text() == settings
+    assert (own / "tmp/session").read_text() == "Be brief."

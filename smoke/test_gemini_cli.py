@@ -43,7 +43,8 @@ def run_to_a_dead_end(agent):
     with ProviderHost() as host, Gateway() as gateway, tempfile.TemporaryDirectory() as scratch:
         provider = host.add("anthropic", signed, dying, [HttpError(400, "Scripted dead end")])
         gateway.configure(provider)
-        return agent.run(gateway, "Run true.", Path(scratch), Path(scratch)), provider.calls[1].body
+        (project := Path(scratch, "project")).mkdir()
+        return agent.run(gateway, "Run true.", Path(scratch), project), provider.calls[1].body
 
 
 def test_gemini_cli_returns_signatures_and_hears_a_final_error():

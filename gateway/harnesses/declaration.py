@@ -1,4 +1,4 @@
-"""What is said about each agent. A declaration only describes: it touches no file."""
+"""What is said about each agent. A declaration only describes: it changes no file."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -61,6 +61,8 @@ class Launch:
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
     unset: Sequence[str] = ()
     files: Mapping[Path, str] = field(default_factory=dict, repr=False)
+    # From the run's folder to the user's own. One that leads nowhere gets a folder to lead to.
+    symlinks: Mapping[Path, Path] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from gateway.config.home import Home, read_text
 from gateway.config.loading import ConfigError, load_config
-from gateway.harnesses.declaration import Harness, Link, User
+from gateway.harnesses.declaration import Harness, Launch, Link, User
 from gateway.providers.catalog import catalog
 from ledger.errors import UserError
 
@@ -37,12 +37,23 @@ def run_agent(harness: Harness, link: Link, home: Home, arguments: Sequence[str]
     user = User(Path.home(), exempting_loopback(without_secrets(os.environ, home)), sys.platform)
     with tempfile.TemporaryDirectory(prefix="tallygate-", ignore_cleanup_errors=True) as folder:
         launch = harness.launch(link, user, Path(folder), arguments)
-        for file, text in launch.files.items():
-            file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_text(text, "utf-8")
+        _lay_out(launch)
         env = {name: value for name, value in user.environ.items() if name not in launch.unset}
         status = _call([find_program(harness), *launch.arguments], {**env, **launch.env})
     return status if status >= 0 else 128 - status
+
+
+def _lay_out(launch: Launch) -> None:
+    try:
+        for file, text in launch.files.items():
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(text, "utf-8")
+        for symlink, target in launch.symlinks.items():
+            if not os.path.lexists(target):
+                target.mkdir(parents=True, exist_ok=True)
+            symlink.symlink_to(target.absolute())
+    except OSError as error:
+        raise UserError(f"cannot make {error.filename}: {error.strerror}") from error
 
 
 def without_secrets(environ: Mapping[str, str], home: Home) -> dict[str, str]:

@@ -36,4 +36,4 @@ def lasting(link: Link, user: User) -> list[Edit]:
     ]
 
 
-HARNESS = Harness("aider", "Aider", "chat", "aider", launch, lasting)
+HARNESS = Harness("aider", "Aider", "chat", "aider", launch, lasting, run_for_real="0.86.2")

@@ -52,4 +52,6 @@ def lasting(link: Link, user: User) -> list[Edit]:
     return [Edit(file, "json", under(("env",), _overruling(link)))]
 
 
-HARNESS = Harness("claude-code", "Claude Code", "anthropic", "claude", launch, lasting)
+HARNESS = Harness(
+    "claude-code", "Claude Code", "anthropic", "claude", launch, lasting, run_for_real="2.1.358"
+)

@@ -41,4 +41,4 @@ def lasting(link: Link, user: User) -> list[Edit]:
     return [Edit(file, "json", settings, essential=["version"], stamps=["updatedAt"])]
 
 
-HARNESS = Harness("cline", "Cline", "chat", "cline", launch, lasting)
+HARNESS = Harness("cline", "Cline", "chat", "cline", launch, lasting, run_for_real="3.0.76")

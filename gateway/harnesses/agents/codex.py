@@ -38,4 +38,4 @@ def lasting(link: Link, user: User) -> list[Edit]:
     return [Edit(user.folder("CODEX_HOME", ".codex") / "config.toml", "toml", settings)]
 
 
-HARNESS = Harness("codex", "Codex", "responses", "codex", launch, lasting)
+HARNESS = Harness("codex", "Codex", "responses", "codex", launch, lasting, run_for_real="0.177.3")

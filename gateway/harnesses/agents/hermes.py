@@ -34,4 +34,4 @@ def lasting(link: Link, user: User) -> list[Edit]:
     return [Edit(file, "yaml", under(("model",), _model(link)))]
 
 
-HARNESS = Harness("hermes", "Hermes", "chat", "hermes", launch, lasting)
+HARNESS = Harness("hermes", "Hermes", "chat", "hermes", launch, lasting, run_for_real="0.19.0")

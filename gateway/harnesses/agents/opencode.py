@@ -44,4 +44,6 @@ def lasting(link: Link, user: User) -> list[Edit]:
     return [Edit(file, "json", settings)]
 
 
-HARNESS = Harness("opencode", "OpenCode", "chat", "opencode", launch, lasting)
+HARNESS = Harness(
+    "opencode", "OpenCode", "chat", "opencode", launch, lasting, run_for_real="1.19.5"
+)

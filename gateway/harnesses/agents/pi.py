@@ -41,4 +41,4 @@ def lasting(link: Link, user: User) -> list[Edit]:
     ]
 
 
-HARNESS = Harness("pi", "Pi", "chat", "pi", launch, lasting)
+HARNESS = Harness("pi", "Pi", "chat", "pi", launch, lasting, run_for_real="1.10.0")
