@@ -50,5 +50,5 @@ def test_three_commands_lead_to_an_answer(uv, tmp_path):
     print(init.stdout, init.stderr, run.stdout, run.stderr, show.stdout)
     assert (init.returncode, run.returncode) == (0, 0)
     assert "llamacpp" in run.stderr
-    assert "succeeded" in show.stdout
+    assert "#1 wrote > " in show.stdout
     assert len(run.stdout.rpartition("Tokens:")[0].split()) > 20

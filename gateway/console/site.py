@@ -7,6 +7,7 @@ from urllib.parse import parse_qs
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from sanic import HTTPResponse, Request
 
+from gateway import figures
 from gateway.console.access import Access, Session
 from gateway.console.visit import ROOT, Visit, url
 from gateway.runtime.live import Runtime
@@ -58,7 +59,7 @@ class Site:
             lstrip_blocks=True,
             auto_reload=False,
         )
-        self.templates.globals["url"] = url
+        self.templates.globals.update(url=url, figures=figures)
 
     def add_templates(self, package: str) -> None:
         self._loaders.append(PackageLoader(package))

@@ -1,5 +1,6 @@
 """One request for a page, and the ways to answer it."""
 
+import zlib
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlencode
@@ -12,6 +13,7 @@ from gateway.console.access import Session
 from gateway.runtime.live import Runtime
 
 ROOT = "/console"
+HUES = 8
 
 
 def url(path: str = "", **query: object) -> str:
@@ -35,6 +37,14 @@ class Visit:
 
     def field(self, name: str, default: str = "") -> str:
         return self.form.get(name, [default])[0]
+
+    def hue(self, provider: str) -> str:
+        """A class for its colour, the same on every page, and distinct for the first few."""
+        known = [name for name, each in self.config.providers.items() if each.configured]
+        number = (
+            known.index(provider) if provider in known else zlib.crc32(ascii(provider).encode())
+        )
+        return f"hue-{number % HUES}"
 
     def render(self, template: str, status: int = 200, /, **values: Any) -> HTTPResponse:
         page = self.templates.get_template(template).render(self.shared | values, visit=self)

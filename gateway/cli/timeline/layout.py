@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
 
 from gateway.cli.timeline import steps
-from gateway.cli.timeline.figures import count, short, span, used
 from gateway.cli.timeline.page import Page
 from gateway.cli.timeline.totals import print_burned
+from gateway.figures import count, short, span, used
 from replay.audit import Timeline
 from replay.timeline import Attempt, Decision, Operation, Skip, Thread
 

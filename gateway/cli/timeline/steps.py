@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from gateway.cli.timeline.figures import count, short, span, used
 from gateway.cli.timeline.page import Page
+from gateway.figures import count, short, span, used
 from replay.timeline import Attempt, Cooldown, Decision, Operation, Skip
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 import click
 
 from gateway.cli.tables import print_table
-from gateway.cli.timeline.figures import money, short, tokens
+from gateway.figures import money, short, tokens
 from replay.audit import Burn, Summary
 
 

@@ -1,8 +1,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from gateway.config import files
 from gateway.harnesses.declaration import Edit, Harness, Launch, Link, User, under
-from gateway.harnesses.lasting import files
 from gateway.harnesses.lasting.document import Document
 from gateway.harnesses.lasting.tree import ABSENT, value_at
 from ledger.errors import UserError

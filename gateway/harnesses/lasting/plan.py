@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from gateway.config import files
+from gateway.config.files import Change, Content
 from gateway.harnesses.declaration import Edit
-from gateway.harnesses.lasting import files
 from gateway.harnesses.lasting.document import Document
-from gateway.harnesses.lasting.files import Change, Content
 from gateway.harnesses.lasting.record import EditedFile, Record, parse_record, record_file
 from gateway.harnesses.lasting.tree import ABSENT, spell, value_at
 

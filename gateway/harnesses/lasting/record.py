@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
-from gateway.harnesses.lasting.files import Content
+from gateway.config.files import Content
 from gateway.harnesses.lasting.tree import Address
 from ledger.errors import UserError
 
