@@ -34,6 +34,7 @@ class TransactionId(UserDefinedType[int]):
 Id = Uuid(as_uuid=False)
 Moment = DateTime(timezone=True)
 metadata = MetaData()
+INDEXED_CHARACTERS = 60  # of a name that shares an index with a session's
 
 
 def _counters(*names: str) -> list[Column[int]]:
@@ -107,7 +108,8 @@ operations = Table(
     Column("attempts", Integer, nullable=False, server_default="0"),  # set when it closes
     Column("rescued", Boolean, nullable=False, server_default="false"),
     Index("operations_task", "task"),
-    Index("operations_session", "session"),
+    Index("operations_session", "session", "opened_at"),
+    Index("operations_client", "session", text(f'"left"(client, {INDEXED_CHARACTERS})')),
     Index("operations_opened_at", "opened_at"),
     Index("operations_open", "writer", postgresql_where=text("outcome IS NULL")),
     Index(
@@ -153,7 +155,11 @@ attempts = Table(
     Column("usage_source", Text),
     Column("cost_usd", Numeric),  # NULL: running, or no price is known
     Index("attempts_task", "task"),
-    Index("attempts_session", "session"),
+    Index(
+        "attempts_session",
+        "session",
+        *(text(f'"left"({name}, {INDEXED_CHARACTERS})') for name in ("provider", "model")),
+    ),
     Index("attempts_started_at", "started_at"),
     Index("attempts_ended_at", "ended_at", postgresql_using="brin"),
 )
@@ -186,6 +192,7 @@ spend = Table(
     *_counters("attempts", "failed_attempts", "unpriced_attempts", *_BUCKETS),
     Column("cost_usd", Numeric, nullable=False),
     Column("failed_cost_usd", Numeric, nullable=False),
+    *_counters("estimated_attempts"),
 )
 
 handles = Table(

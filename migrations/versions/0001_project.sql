@@ -10,7 +10,7 @@ CREATE TYPE session_step AS (
 CREATE TYPE ended_attempt AS (
     ended_at timestamptz, task text, client text, provider text, model text, purpose text,
     outcome text, cost_usd numeric, input_tokens bigint, cache_read_tokens bigint,
-    cache_write_tokens bigint, output_tokens bigint
+    cache_write_tokens bigint, output_tokens bigint, usage_source text
 );
 
 -- A key for values that may be too long to index together.
@@ -45,7 +45,8 @@ BEGIN
         task, client, provider, model, purpose = 'discovery',
         count(*), count(*) FILTER (WHERE outcome = 'failed'), count(*) - count(cost_usd),
         sum(input_tokens), sum(cache_read_tokens), sum(cache_write_tokens), sum(output_tokens),
-        coalesce(sum(cost_usd), 0), coalesce(sum(cost_usd) FILTER (WHERE outcome = 'failed'), 0)
+        coalesce(sum(cost_usd), 0), coalesce(sum(cost_usd) FILTER (WHERE outcome = 'failed'), 0),
+        count(*) FILTER (WHERE usage_source = 'estimated')
     FROM unnest(ended)
     GROUP BY 1, 3, 4, 5, 6, 7
     ORDER BY 1, 3, 4, 5, 6, 7
@@ -58,7 +59,8 @@ BEGIN
         cache_write_tokens = s.cache_write_tokens + excluded.cache_write_tokens,
         output_tokens = s.output_tokens + excluded.output_tokens,
         cost_usd = s.cost_usd + excluded.cost_usd,
-        failed_cost_usd = s.failed_cost_usd + excluded.failed_cost_usd;
+        failed_cost_usd = s.failed_cost_usd + excluded.failed_cost_usd,
+        estimated_attempts = s.estimated_attempts + excluded.estimated_attempts;
 END $$;
 
 -- The highest position wins, whichever commits first, so that a rebuild gives the same rows.
@@ -120,7 +122,7 @@ BEGIN
         cache_write_1h_tokens = excluded.cache_write_1h_tokens, web_searches = excluded.web_searches
     WHERE a.outcome IS NULL
     RETURNING ended_at, task, client, provider, model, purpose, outcome, cost_usd, input_tokens,
-        cache_read_tokens, cache_write_tokens, output_tokens
+        cache_read_tokens, cache_write_tokens, output_tokens, usage_source
     INTO ended;
     RETURN ended;
 END $$;

@@ -59,7 +59,9 @@ CREATE TABLE operations (
     rescued boolean NOT NULL DEFAULT false
 );
 CREATE INDEX operations_task ON operations (task);
-CREATE INDEX operations_session ON operations (session);
+CREATE INDEX operations_session ON operations (session, opened_at);
+-- Here and in attempts_session, names are cut so that no entry is too long for its index.
+CREATE INDEX operations_client ON operations (session, left(client, 60));
 CREATE INDEX operations_opened_at ON operations (opened_at);
 CREATE INDEX operations_open ON operations (writer) WHERE outcome IS NULL;
 CREATE INDEX operations_parent ON operations (parent_session) WHERE parent_session IS NOT NULL;
@@ -107,7 +109,7 @@ CREATE TABLE attempts (
     PRIMARY KEY (operation, attempt)
 );
 CREATE INDEX attempts_task ON attempts (task);
-CREATE INDEX attempts_session ON attempts (session);
+CREATE INDEX attempts_session ON attempts (session, left(provider, 60), left(model, 60));
 CREATE INDEX attempts_started_at ON attempts (started_at);
 -- Unlike a B-tree, this lets an attempt's ending update its row without touching the other indexes.
 CREATE INDEX attempts_ended_at ON attempts USING brin (ended_at) WITH (autosummarize = on);
@@ -143,6 +145,7 @@ CREATE TABLE spend (
     output_tokens bigint NOT NULL DEFAULT 0,
     cost_usd numeric NOT NULL,
     failed_cost_usd numeric NOT NULL,
+    estimated_attempts bigint NOT NULL DEFAULT 0,
     PRIMARY KEY (day, id)
 );
 
