@@ -153,10 +153,10 @@ def prune(age: str | None, task: str | None, session: str | None, dry_run: bool,
 
 
 def _cutoff(age: str | None, named: bool) -> datetime:
-    from gateway.cli.periods import parse_moment, parse_zone
     from gateway.config.home import Home
     from gateway.config.loading import load_config
     from gateway.runtime.retention import retained_since
+    from replay.periods import parse_moment, parse_zone
 
     if age is not None:
         is_days = age.isdecimal() and len(age) < len("20260131")

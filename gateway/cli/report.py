@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, BinaryIO, get_args
 
 import click
 
-from gateway.cli.periods import calendar_name, parse_moment, parse_zone
 from gateway.cli.reading import with_database
 from ledger.errors import UserError
 from ledger.events import Kind
+from replay.periods import calendar_name, parse_moment, parse_zone
 
 if TYPE_CHECKING:
     from ledger.database import Database

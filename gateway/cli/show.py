@@ -6,9 +6,9 @@ from zoneinfo import ZoneInfo
 
 import click
 
-from gateway.cli.periods import parse_zone
 from gateway.cli.reading import with_database
 from ledger.errors import UserError
+from replay.periods import parse_zone
 
 if TYPE_CHECKING:
     from gateway.transcript import Said

@@ -10,6 +10,7 @@ from gateway.cli.timeline import steps
 from gateway.cli.timeline.page import Page
 from gateway.cli.timeline.totals import print_burned
 from gateway.figures import count, short, span, used
+from gateway.narration import NOTICEABLE_WAIT_MS
 from replay.audit import Timeline
 from replay.timeline import Attempt, Decision, Operation, Skip, Thread
 
@@ -61,7 +62,7 @@ def _heading(page: Page, timeline: Timeline) -> None:
     if len(operations) == summary.operations:
         if retries := sum(map(_is_retry, operations)):
             parts.append(f"{retries:,} resent by the client")
-        if (waited_ms := sum(o.waited_ms for o in operations)) >= steps.NOTICEABLE_WAIT_MS:
+        if (waited_ms := sum(o.waited_ms for o in operations)) >= NOTICEABLE_WAIT_MS:
             parts.append(f"{span(waited_ms)} of waiting")
     page.line("  ", ", ".join(parts))
     if earlier := timeline.earlier_operations:
