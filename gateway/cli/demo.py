@@ -18,11 +18,12 @@ import click
     show_default=True,
     help="Where the workbook goes.",
 )
-def command(output: Path) -> None:
+@click.option("--console", is_flag=True, help="Then stay up, with a web console to look around in.")
+def command(output: Path, console: bool) -> None:
     """See a failover, its bill and a replay, with no key and no network."""
     from gateway.demo.tour import tour
 
-    if stopped_by := asyncio.run(_until_stopped(tour(output))):
+    if stopped_by := asyncio.run(_until_stopped(tour(output, then_console=console))):
         sys.exit(128 + stopped_by)
 
 

@@ -4,24 +4,28 @@ import asyncio
 import json
 import re
 import socket
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
 
 from aiohttp import web
 
-from gateway.demo.scenes import CHAIN, Provider, Refuses, Reply, Says, Scene
+from gateway.demo.scenes import PROVIDERS, Provider, Refuses, Reply, Says, Scene
 
 SECONDS_PER_WORD = 0.03
 SECONDS_BEFORE_DEATH = 0.3
 BYTES_PER_TOKEN = 4
+
+# What a provider does, given a request's headers and body.
+Script = Callable[[Provider, Mapping[str, str], bytes], Reply]
 
 
 class ScriptedProviders:
     def __init__(self, origin: str) -> None:
         self._origin = origin
         self._replies: dict[Provider, list[Reply]] = {}
+        self.script: Script = self._as_cued
 
     def base_url(self, provider: Provider) -> str:
         return f"{self._origin}/{provider.name}/v1"
@@ -29,16 +33,19 @@ class ScriptedProviders:
     def cue(self, scene: Scene) -> None:
         self._replies = {provider: list(replies) for provider, replies in scene.replies.items()}
 
-    async def answer(self, provider: Provider, request: web.Request) -> web.StreamResponse:
-        input_tokens = len(await request.read()) // BYTES_PER_TOKEN
+    def _as_cued(self, provider: Provider, headers: Mapping[str, str], body: bytes) -> Reply:
         replies = self._replies.get(provider) or [Refuses(404, "not_found_error", "Not scripted")]
-        reply = replies.pop(0)
+        return replies.pop(0)
+
+    async def answer(self, provider: Provider, request: web.Request) -> web.StreamResponse:
+        body = await request.read()
+        reply = self.script(provider, request.headers, body)
         if isinstance(reply, Refuses):
-            return _refusal(reply)
+            return web.json_response(reply.body, status=reply.status, headers=reply.headers)
         response = web.StreamResponse(headers={"content-type": "text/event-stream"})
         await response.prepare(request)
-        for frame in FRAMES[provider.protocol](provider.model, reply, input_tokens):
-            await response.write(frame.encode())
+        for frame in frames(provider, body, reply):
+            await response.write(frame)
             await asyncio.sleep(SECONDS_PER_WORD)
         if reply.then_dies and request.transport:
             await asyncio.sleep(SECONDS_BEFORE_DEATH)
@@ -51,7 +58,8 @@ async def scripted_providers() -> AsyncIterator[ScriptedProviders]:
     listener = socket.create_server(("127.0.0.1", 0))
     providers = ScriptedProviders(f"http://127.0.0.1:{listener.getsockname()[1]}")
     app = web.Application()
-    for provider in CHAIN:
+    for provider in PROVIDERS:
+        app.router.add_get(f"/{provider.name}/v1/models", partial(_list_models, provider))
         app.router.add_post(f"/{provider.name}/v1/{{path:.*}}", partial(providers.answer, provider))
     runner = web.AppRunner(app, handler_cancellation=True)
     await runner.setup()
@@ -62,10 +70,13 @@ async def scripted_providers() -> AsyncIterator[ScriptedProviders]:
         await runner.cleanup()
 
 
-def _refusal(reply: Refuses) -> web.Response:
-    error = {"type": "error", "error": {"type": reply.error_type, "message": reply.message}}
-    headers = {"retry-after": str(reply.retry_after_s)} if reply.retry_after_s else {}
-    return web.json_response(error, status=reply.status, headers=headers)
+async def _list_models(provider: Provider, request: web.Request) -> web.Response:
+    return web.json_response({"data": [{"id": model} for model in provider.models]})
+
+
+def frames(provider: Provider, body: bytes, reply: Says) -> Iterator[bytes]:
+    write = _anthropic_frames if provider.protocol == "anthropic" else _chat_frames
+    return map(str.encode, write(json.loads(body)["model"], reply, len(body) // BYTES_PER_TOKEN))
 
 
 def _words(reply: Says) -> list[str]:
@@ -101,6 +112,3 @@ def _chat_frames(model: str, reply: Says, input_tokens: int) -> Iterator[str]:
         output_tokens = len(reply.text) // BYTES_PER_TOKEN
         usage = {"prompt_tokens": input_tokens, "completion_tokens": output_tokens}
         yield chunk({}, "stop", usage=usage) + "data: [DONE]\n\n"
-
-
-FRAMES = {"anthropic": _anthropic_frames, "chat": _chat_frames}

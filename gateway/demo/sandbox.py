@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import secrets
 import socket
 import sys
 import tempfile
@@ -14,13 +13,16 @@ from pathlib import Path
 
 import aiohttp
 
+from gateway.config.home import Home
 from gateway.demo.providers import ScriptedProviders, scripted_providers
 from gateway.demo.scenes import CHAIN, SYSTEM_PROMPT, Scene
+from gateway.providers.catalog import catalog
 from ledger.database import Database, open_database
 from ledger.errors import UserError
 
 START_DEADLINE_S = 60
 STOP_DEADLINE_S = 10
+LOG = "serve.log"
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,10 @@ class Sandbox:
     providers: ScriptedProviders
     database: Database
     client: aiohttp.ClientSession
+
+    def sign_in_link(self) -> str:
+        lines = (self.home / LOG).read_text().splitlines()
+        return str(json.loads(next(li for li in lines if "sign_in_once" in li))["sign_in_once"])
 
     async def play(self, scene: Scene) -> AsyncIterator[str]:
         """Asks the scene's question as Claude Code would, and yields the text as it arrives."""
@@ -57,14 +63,15 @@ class Sandbox:
 
 @asynccontextmanager
 async def open_sandbox() -> AsyncIterator[Sandbox]:
-    port, token = _free_port(), secrets.token_urlsafe()
+    port = _free_port()
     async with AsyncExitStack() as stack:
         home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tallygate-demo-")))
         providers = await stack.enter_async_context(scripted_providers())
         (home / "tallygate.toml").write_text(_config(providers))
+        token = Home(home, {}).owner_token()
         # First in and last out, so that Postgres is stopped however the gateway ends.
         database = await stack.enter_async_context(open_database(home, None))
-        await stack.enter_async_context(_gateway(home, port, token))
+        await stack.enter_async_context(_gateway(home, port))
         client = aiohttp.ClientSession(headers={"x-api-key": token})
         await stack.enter_async_context(client)
         yield Sandbox(home, f"http://127.0.0.1:{port}", providers, database, client)
@@ -94,22 +101,26 @@ def _free_port() -> int:
         return int(listener.getsockname()[1])
 
 
-def _environment(home: Path, token: str) -> dict[str, str]:
+def _environment(home: Path) -> dict[str, str]:
+    """Without the user's own keys, or the console would call their providers for model lists."""
+    keys = {variable for listing in catalog().values() for variable in listing.variables}
     inherited = {
         name: value
         for name, value in os.environ.items()
-        if not name.startswith(("TALLYGATE_", "MODEL")) and not name.lower().endswith("_proxy")
+        if name not in keys
+        and not name.startswith(("TALLYGATE_", "MODEL"))
+        and not name.lower().endswith("_proxy")
     }
-    return inherited | {"TALLYGATE_HOME": str(home), "TALLYGATE_TOKEN": token, "TMPDIR": str(home)}
+    return inherited | {"TALLYGATE_HOME": str(home), "TMPDIR": str(home)}
 
 
 @asynccontextmanager
-async def _gateway(home: Path, port: int, token: str) -> AsyncIterator[None]:
-    log = home / "serve.log"
+async def _gateway(home: Path, port: int) -> AsyncIterator[None]:
+    log = home / LOG
     with log.open("wb") as output:
         process = await asyncio.create_subprocess_exec(
             *[sys.executable, "-m", "gateway", "serve", "--port", str(port)],
-            env=_environment(home, token),
+            env=_environment(home),
             # `-m` would import a `gateway` or `ledger` that lies in the user's current folder.
             cwd=home,
             stdin=asyncio.subprocess.DEVNULL,

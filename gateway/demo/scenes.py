@@ -18,6 +18,10 @@ class Provider:
     def candidate(self) -> str:
         return f"{self.name}/{self.model}"
 
+    @property
+    def models(self) -> list[str]:
+        return [self.model, f"{self.model}-coder", f"{self.model}-preview"]
+
 
 @dataclass(frozen=True)
 class Says:
@@ -31,6 +35,14 @@ class Refuses:
     error_type: str
     message: str
     retry_after_s: int | None = None
+
+    @property
+    def body(self) -> dict[str, object]:
+        return {"type": "error", "error": {"type": self.error_type, "message": self.message}}
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return {"retry-after": str(self.retry_after_s)} if self.retry_after_s else {}
 
 
 Reply = Says | Refuses
@@ -51,6 +63,8 @@ A = Provider("scripted-a", "anthropic", "large", 3, 15)
 B = Provider("scripted-b", "chat", "medium", 1, 4)
 C = Provider("scripted-c", "chat", "small", 0.25, 1)
 CHAIN = [A, B, C]
+FREE = Provider("scripted-free", "chat", "tiny", 0, 0)  # only `--console` has it
+PROVIDERS = [*CHAIN, FREE]
 
 # Coding agents send thousands of tokens ahead of each question, and the bill should look like it.
 SYSTEM_PROMPT = "You are a coding agent. Read the code before you change it, and be brief.\n" * 600

@@ -8,6 +8,7 @@ from rich.live import Live
 
 from gateway.demo import view
 from gateway.demo.attempts import read_steps
+from gateway.demo.open_house import furnish, keep_busy
 from gateway.demo.sandbox import Sandbox, open_sandbox
 from gateway.demo.scenes import SCENES, Scene
 from gateway.rerun.session import rerun
@@ -22,7 +23,7 @@ from replay.workbook import write_workbook
 MAX_WIDTH = 96
 
 
-async def tour(workbook: Path) -> None:
+async def tour(workbook: Path, *, then_console: bool) -> None:
     console = Console(highlight=False, markup=False)
     console.width = min(console.width, MAX_WIDTH)
     console.print(view.introduction())
@@ -38,6 +39,12 @@ async def tour(workbook: Path) -> None:
         bundle = sandbox.home / "failed.bundle"
         bundle.write_bytes(pack(await read_recording(sandbox.database, failed.name)))
         recording = read_bundle(bundle)
+        if then_console:
+            await furnish(sandbox)
+            console.print(view.invitation())
+            # Unwrapped, so that they can be clicked and copied.
+            console.print(view.ways_in(sandbox.sign_in_link(), sandbox.home), soft_wrap=True)
+            await keep_busy(sandbox)
     console.print(view.replay(list(account(await asyncio.to_thread(rerun, recording)))))
     console.print(view.next_steps())
 

@@ -1,11 +1,15 @@
 """How the demo looks. Colour only repeats what the words say."""
 
+import shlex
+from pathlib import Path
+
 from rich.console import Group, RenderableType
 from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
 from gateway.demo.attempts import Attempt, Step
+from gateway.demo.history import DAYS
 from gateway.demo.scenes import CHAIN, SCENES, Scene
 from ledger.events import CandidateSkipped
 from replay.report import Report, Sums
@@ -133,6 +137,27 @@ def replay(account: list[str]) -> RenderableType:
             "loop again, on the exported bundle alone:"
         ),
         _indented("\n".join(account)),
+    )
+
+
+def invitation() -> RenderableType:
+    return Group(
+        _heading("The console"),
+        _indented(
+            f"The ledger now also has {DAYS} days of scripted work, made by the real attempt loop "
+            "on a clock set back. A scripted agent asks something every few seconds: reorder a "
+            "chain under Routes, and see who answers next. Ctrl-C stops it all and deletes it."
+        ),
+    )
+
+
+def ways_in(link: str, home: Path) -> RenderableType:
+    token_file = shlex.quote(str(home / "token"))
+    return Text.assemble(
+        "\n  This link signs you in, once:\n  ",
+        (link, "bold underline"),
+        f"\n\n  To get back in, open {link.partition('/enter')[0]} and paste what this prints:",
+        f"\n  cat {token_file}",
     )
 
 
