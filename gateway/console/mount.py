@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from gateway.console import sign_in
+from gateway.console import overview, sign_in
 from gateway.console.assets import add_assets
 from gateway.console.site import Site
 from gateway.console.visit import url
@@ -14,6 +14,7 @@ from gateway.server.guards import Hosts
 
 # In the order of the navigation.
 SECTIONS = [
+    overview,
     sign_in,
 ]
 

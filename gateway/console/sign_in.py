@@ -1,5 +1,6 @@
 """Signing in, by the owner's token or a one-time link, and out."""
 
+import re
 from functools import partial
 
 from sanic import HTTPResponse
@@ -9,11 +10,18 @@ from gateway.console.site import Site, cookie_name
 from gateway.console.visit import ROOT, Visit
 from gateway.server.guards import same_token
 
+OUR_PAGE = re.compile(rf"{ROOT}[/?][ -~]*")
+
 
 def add_pages(site: Site) -> None:
     site.get("/enter", partial(_by_link, site.access), public=True)
+    site.get("/sign-in", _onward, public=True)  # the address after a wrong token
     site.post("/sign-in", partial(_by_token, site.access), public=True)
     site.post("/sign-out", partial(_out, site.access))
+
+
+async def _onward(visit: Visit) -> HTTPResponse:
+    return visit.redirect(ROOT)
 
 
 async def _by_link(access: Access, visit: Visit) -> HTTPResponse:
@@ -28,21 +36,20 @@ async def _by_token(access: Access, visit: Visit) -> HTTPResponse:
     if not same_token(visit.field("token").strip(), visit.runtime.owner_token):
         return visit.render("sign_in.html", 401, problem="That is not the owner's token.")
     wanted = visit.field("next")
-    is_ours = wanted.startswith(f"{ROOT}/") and wanted.isascii() and wanted.isprintable()
-    return _admit(access, visit, wanted if is_ours else ROOT)
+    return _admit(access, visit, wanted if OUR_PAGE.fullmatch(wanted) else ROOT)
 
 
 def _admit(access: Access, visit: Visit, location: str) -> HTTPResponse:
     response, request = visit.redirect(location), visit.request
-    over_tls = request.headers.get("origin", "").startswith("https:")
     response.add_cookie(
         cookie_name(request),
         access.sign_in().cookie,
         path=ROOT,
         max_age=SESSION_S,
         httponly=True,
-        samesite="Strict",
-        secure=over_tls or request.headers.get("x-forwarded-proto") == "https",
+        # A strict one is withheld after a link from another site, even after its redirect.
+        samesite="Lax",
+        secure=visit.over_tls,
     )
     return response
 

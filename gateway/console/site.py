@@ -1,7 +1,7 @@
 """Puts pages on the server, each behind the same checks and headers."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, NoReturn
 from urllib.parse import parse_qs
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
@@ -60,6 +60,7 @@ class Site:
             auto_reload=False,
         )
         self.templates.globals.update(url=url, figures=figures)
+        self.get("/<rest:path>", _not_found)
 
     def add_templates(self, package: str) -> None:
         self._loaders.append(PackageLoader(package))
@@ -74,7 +75,7 @@ class Site:
         self._add("POST", path, page, public)
 
     def _add(self, method: str, path: str, page: Page, public: bool) -> None:
-        async def handle(request: Request) -> HTTPResponse | None:
+        async def handle(request: Request, **_: str) -> HTTPResponse | None:
             if response := await self._answer(request, page, public):
                 response.headers.update(HEADERS)
             return response
@@ -112,6 +113,10 @@ class Site:
     def _bears_owner_token(self, request: Request) -> bool:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         return scheme.lower() == "bearer" and same_token(token.strip(), self.runtime.owner_token)
+
+
+async def _not_found(visit: Visit) -> NoReturn:
+    raise Turned(404, "The console has no such page.")
 
 
 async def _read_form(request: Request) -> dict[str, list[str]]:

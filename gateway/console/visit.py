@@ -10,6 +10,7 @@ from sanic import HTTPResponse, Request
 
 from gateway.config.resolved import Config
 from gateway.console.access import Session
+from gateway.discovery.listing import providers_to_list
 from gateway.runtime.live import Runtime
 
 ROOT = "/console"
@@ -38,9 +39,16 @@ class Visit:
     def field(self, name: str, default: str = "") -> str:
         return self.form.get(name, [default])[0]
 
+    @property
+    def over_tls(self) -> bool:
+        """A proxy in front may have ended it."""
+        headers = self.request.headers
+        proxied = headers.get("x-forwarded-proto") == "https"
+        return bool(proxied or headers.get("origin", "").startswith("https:"))
+
     def hue(self, provider: str) -> str:
         """A class for its colour, the same on every page, and distinct for the first few."""
-        known = [name for name, each in self.config.providers.items() if each.configured]
+        known = [each.name for each in providers_to_list(self.config)]
         number = (
             known.index(provider) if provider in known else zlib.crc32(ascii(provider).encode())
         )

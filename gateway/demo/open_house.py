@@ -4,7 +4,7 @@ import asyncio
 import random
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from datetime import UTC, datetime
 from typing import NoReturn
 
@@ -33,9 +33,14 @@ SHORT_PROMPT = SYSTEM_PROMPT[:1500]
 OUT_OF_QUOTA = Refuses(429, "rate_limit_exceeded", "Rate limit reached", retry_after_s=900)
 
 
-async def furnish(sandbox: Sandbox) -> None:
+def begin_history(sandbox: Sandbox) -> Awaitable[list[Event]]:
+    """It is made while the tour runs, and stored afterwards, to keep it off the tour's bill."""
+    config = parse_config(config_text(sandbox.providers.base_url), {})
+    return asyncio.get_running_loop().run_in_executor(None, make_history, config, time.time())
+
+
+async def furnish(sandbox: Sandbox, events: list[Event]) -> None:
     text, chance = config_text(sandbox.providers.base_url), random.Random(1)
-    events = await asyncio.to_thread(make_history, parse_config(text, {}), time.time())
     async with Ledger(sandbox.database) as ledger:
         for event in events:
             ledger.append(event)

@@ -8,7 +8,7 @@ from rich.live import Live
 
 from gateway.demo import view
 from gateway.demo.attempts import read_steps
-from gateway.demo.open_house import furnish, keep_busy
+from gateway.demo.open_house import begin_history, furnish, keep_busy
 from gateway.demo.sandbox import Sandbox, open_sandbox
 from gateway.demo.scenes import SCENES, Scene
 from gateway.rerun.session import rerun
@@ -29,6 +29,7 @@ async def tour(workbook: Path, *, then_console: bool) -> None:
     console.print(view.introduction())
     console.print("\nStarting Postgres and the gateway...", style="dim")
     async with open_sandbox() as sandbox:
+        history = begin_history(sandbox) if then_console else None
         for number, scene in enumerate(SCENES, 1):
             console.print(view.question(number, scene))
             await _play(console, sandbox, scene)
@@ -39,8 +40,8 @@ async def tour(workbook: Path, *, then_console: bool) -> None:
         bundle = sandbox.home / "failed.bundle"
         bundle.write_bytes(pack(await read_recording(sandbox.database, failed.name)))
         recording = read_bundle(bundle)
-        if then_console:
-            await furnish(sandbox)
+        if history:
+            await furnish(sandbox, await history)
             console.print(view.invitation())
             # Unwrapped, so that they can be clicked and copied.
             console.print(view.ways_in(sandbox.sign_in_link(), sandbox.home), soft_wrap=True)

@@ -1,0 +1,63 @@
+"""The first page: where the money went, what is cooling, and what ran last."""
+
+from datetime import UTC, datetime, timedelta
+from functools import partial
+
+from sanic import HTTPResponse
+
+from gateway.admission.overview import overview
+from gateway.console.overview import chart, words
+from gateway.console.site import Site
+from gateway.console.visit import Visit
+from gateway.discovery.inquiry import TASK as DISCOVERY_TASK
+from ledger.errors import UserError
+from replay.spending import Spent, answers_since, recent_tasks, spent_by_day
+
+PERIODS = ("7", "30", "90")
+USUAL_PERIOD = "30"
+TASKS_SHOWN = 8
+BUDGETS_SHOWN = 6
+
+
+def add_pages(site: Site) -> None:
+    site.get("", partial(_show, "overview/page.html"), title="Overview")
+    # Without the frame, which would take a notice that is meant for another tab.
+    site.get("/overview", partial(_show, "overview/content.html"))
+
+
+async def _show(template: str, visit: Visit) -> HTTPResponse:
+    period, asked = visit.arg("days", USUAL_PERIOD), visit.arg("show")
+    if period not in PERIODS:
+        raise UserError(f"The overview covers {', '.join(PERIODS)} days, not {period[:40]!r}.")
+    if asked and asked not in chart.MEASURES:
+        raise UserError(f"The chart shows {' or '.join(chart.MEASURES)}, not {asked[:40]!r}.")
+    now = datetime.now(UTC)
+    days = [now.date() - timedelta(ago) for ago in reversed(range(int(period)))]
+    async with (
+        visit.runtime.database.connection() as connection,
+        connection.transaction(isolation="repeatable_read", readonly=True),
+    ):
+        await connection.execute("SET LOCAL jit = off")
+        spent = await spent_by_day(connection, days[0])
+        answers = await answers_since(connection, days[0], DISCOVERY_TASK)
+        tasks = await recent_tasks(connection, TASKS_SHOWN, DISCOVERY_TASK)
+    total = sum(spent.values(), Spent())
+    measure = asked or ("tokens" if total.tokens and not total.cost_usd else "cost")
+    state = overview(visit.runtime.env.admission, visit.config, now.timestamp())
+    budgets = sorted(state.budgets, key=lambda budget: -budget.share)
+    return visit.render(
+        template,
+        words=words,
+        now=now,
+        periods=PERIODS,
+        period=period,
+        asked=asked,
+        total=total,
+        answers=answers,
+        chart=chart.draw(spent, days, measure, visit.hue),
+        budgets=budgets[:BUDGETS_SHOWN],
+        more_budgets=len(budgets[BUDGETS_SHOWN:]),
+        cooldowns=state.cooldowns,
+        tasks=tasks,
+        can_answer=bool(state.candidates or visit.config.settings.default_provider),
+    )

@@ -1,0 +1,102 @@
+"""A stacked bar for each day, laid out in percent so that it fits any width at one size of text."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date
+from decimal import Decimal
+
+from gateway.console.overview import words
+from gateway.console.visit import HUES
+from replay.spending import Spent
+
+MEASURES: dict[str, tuple[Callable[[Spent], Decimal], Callable[[Spent], str]]] = {
+    "cost": (lambda spent: spent.cost_usd, words.cost),
+    "tokens": (lambda spent: Decimal(spent.tokens), words.tokens),
+}
+STEPS_MAX = 5
+DATES_MAX = 7
+
+
+@dataclass(frozen=True, slots=True)
+class Series:
+    provider: str
+    hue: str
+    figure: str
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    series: Series
+    figure: str
+    top: float
+    height: float
+
+
+@dataclass(frozen=True, slots=True)
+class Bar:
+    day: date
+    dated: bool  # on the axis
+    figure: str
+    parts: list[Part]  # from the bottom up
+
+
+@dataclass(frozen=True, slots=True)
+class Chart:
+    measure: str
+    series: list[Series]  # the largest first
+    bars: list[Bar]
+    ticks: list[str]  # from the top down, evenly spaced
+
+
+def draw(
+    spent: Mapping[tuple[date, str], Spent],
+    days: Sequence[date],
+    measure: str,
+    hue: Callable[[str], str],
+) -> Chart:
+    size, write = MEASURES[measure]
+    by_provider, by_day = defaultdict[str, Spent](Spent), defaultdict[date, Spent](Spent)
+    for (day, provider), each in spent.items():
+        by_provider[provider] += each
+        by_day[day] += each
+    ranked = sorted(by_provider, key=lambda provider: (-size(by_provider[provider]), provider))
+    hues = _distinct([hue(provider) for provider in ranked])
+    series = [Series(p, h, write(by_provider[p])) for p, h in zip(ranked, hues, strict=True)]
+    ticks = scale(max(size(by_day[day]) for day in days))
+    every = -(-len(days) // DATES_MAX)
+    bars = []
+    for day in days:
+        parts, top = [], 100.0
+        for one in series:
+            if (day, one.provider) in spent:
+                height = float(100 * size(spent[day, one.provider]) / ticks[0])
+                top -= height
+                parts.append(Part(one, write(spent[day, one.provider]), top, height))
+        bars.append(Bar(day, (days[-1] - day).days % every == 0, write(by_day[day]), parts))
+    return Chart(measure, series, bars, [_tick(tick, ticks[-2], measure) for tick in ticks])
+
+
+def scale(highest: Decimal) -> list[Decimal]:
+    """Round figures, from one that is at least `highest` down to zero."""
+    if not highest:
+        return [Decimal(1), Decimal(0)]
+    steps = (Decimal(digit).scaleb(highest.adjusted() - 1) for digit in (2, 5, 10, 20))
+    step = next(step for step in steps if step * STEPS_MAX >= highest)
+    ticks = [Decimal(0)]
+    while ticks[0] < highest:
+        ticks.insert(0, ticks[0] + step)
+    return ticks
+
+
+def _tick(value: Decimal, step: Decimal, measure: str) -> str:
+    if measure == "cost":
+        return f"${value:,.{max(2, -step.adjusted()) if value and step < 1 else 0}f}"
+    thousands = min(max(value.adjusted() // 3, 0), 4) if value else 0
+    return f"{value.scaleb(-3 * thousands).normalize():f}{' kMBT'[thousands].strip()}"
+
+
+def _distinct(wanted: list[str]) -> list[str]:
+    """Providers that the config no longer has may share a colour, which a stack cannot bear."""
+    spare = [hue for number in range(HUES) if (hue := f"hue-{number}") not in wanted]
+    return [spare.pop(0) if spare and hue in wanted[:n] else hue for n, hue in enumerate(wanted)]

@@ -1,0 +1,38 @@
+"""The overview's figures, rounded for a glance."""
+
+from datetime import timedelta
+from decimal import Decimal
+
+from gateway import figures
+from replay.spending import Spent
+
+
+def dollars(usd: Decimal) -> str:
+    return f"${usd:,.2f}" if usd >= 1 else figures.money(usd, estimated=False, unpriced=False)
+
+
+def cost(spent: Spent) -> str:
+    estimated, unpriced = bool(spent.estimated_attempts), bool(spent.unpriced_attempts)
+    exact = figures.money(spent.cost_usd, estimated=estimated, unpriced=unpriced)
+    return exact.replace(f"${spent.cost_usd:,.4f}", dollars(spent.cost_usd))
+
+
+def tokens(spent: Spent) -> str:
+    return figures.tokens(spent.tokens, estimated=bool(spent.estimated_attempts))
+
+
+def share(part: Decimal | int, whole: Decimal | int) -> str:
+    if not part:
+        return "0%"
+    return "<0.1%" if part * 1000 < whole else f"{part / whole:.1%}"
+
+
+def amount(value: Decimal, unit: str) -> str:
+    return dollars(value) if unit == "usd" else figures.tokens(int(value), estimated=False)
+
+
+def roughly(span: timedelta) -> str:
+    for unit, seconds in (("day", 86_400), ("hour", 3600), ("minute", 60)):
+        if (number := int(span.total_seconds() / seconds)) > 0:
+            return figures.count(number, unit)
+    return "moments"
