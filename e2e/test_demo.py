@@ -8,11 +8,13 @@ import tempfile
 from decimal import Decimal
 from pathlib import Path
 
+import httpx
 import openpyxl
 import psutil
 import pytest
 
-from e2e.kit.gateway import COMMAND, free_port
+from e2e.kit.clients.base import LOOPBACK
+from e2e.kit.gateway import COMMAND, eventually, free_port
 
 
 @pytest.fixture
@@ -22,7 +24,7 @@ def scratch():
         yield Path(folder)
 
 
-def start_demo(scratch, folder=None):
+def start_demo(scratch, folder=None, *options):
     """With settings of the user's that would break the demo, were they to reach it."""
     closed = f"127.0.0.1:{free_port()}"
     env = {
@@ -31,12 +33,13 @@ def start_demo(scratch, folder=None):
         "TALLYGATE_HOME": str(scratch / "the-users-own"),
         "TALLYGATE_DATABASE_URL": f"postgresql://{closed}/mine",
         "MODEL": "nowhere/model",
+        "OPENROUTER_API_KEY": "the-users-own-key",
         "HTTP_PROXY": f"http://{closed}",
         "all_proxy": f"http://{closed}",
     }
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     return subprocess.Popen(
-        [COMMAND, "demo"], env=env, cwd=folder, text=True, start_new_session=True, **pipes
+        [COMMAND, "demo", *options], env=env, cwd=folder, text=True, start_new_session=True, **pipes
     )
 
 
@@ -96,4 +99,41 @@ def test_a_reader_that_leaves_early_ends_the_demo_quietly(scratch):
     _, errors = demo.communicate()
 
     assert errors == ""
+    assert leftovers(scratch) == []
+
+
+@pytest.fixture
+def open_house(scratch, tmp_path):
+    demo = start_demo(scratch, tmp_path, "--console")
+    yield demo
+    demo.terminate()
+    demo.communicate()
+
+
+def test_with_a_console_it_stays_up_with_things_to_see_until_it_is_stopped(open_house, scratch):
+    link = next(line for line in open_house.stdout if "/console/enter" in line).strip()
+    token_file = Path(next(line for line in open_house.stdout if " cat " in line).split()[-1])
+    config, origin = token_file.with_name("tallygate.toml"), link.partition("/console")[0]
+
+    with httpx.Client(base_url=origin, follow_redirects=True, **LOOPBACK) as http:
+        page = http.get(link).text
+        assert page.count('<th scope="row">') >= 30  # days
+        assert "$15 per month for everything" in page
+        assert "scripted-b/medium, key 1" in page
+        http.cookies.clear()
+        http.post("/console/sign-in", data={"token": token_file.read_text()}).raise_for_status()
+        listed = http.get("/v1/models", headers={"x-api-key": token_file.read_text().strip()})
+        assert "scripted-a/large-coder" in listed.text
+
+        first = "scripted-c/small-preview"
+        config.write_text(config.read_text().replace("chain = [", f'chain = ["{first}", '))
+        eventually(lambda: "/small-preview" in http.get("/console").text, "another to answer")
+
+    env = {"PATH": os.defpath, "TALLYGATE_HOME": str(token_file.parent)}
+    subprocess.run([COMMAND, "ledger", "verify"], env=env, check=True)
+    [gateway] = [p for p in psutil.Process(open_house.pid).children() if "serve" in p.cmdline()]
+    assert "OPENROUTER_API_KEY" not in gateway.environ()
+
+    open_house.terminate()
+    assert (open_house.stderr.read(), open_house.wait()) == ("", 143)
     assert leftovers(scratch) == []

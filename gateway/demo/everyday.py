@@ -37,19 +37,18 @@ RATE_LIMITED = Refuses(429, "rate_limit_exceeded", "Rate limit reached", retry_a
 BUDGETS = f"""
 # Everything together.
 [[budgets]]
-usd = 60
+usd = 15
 per = "month"
 
 # The dear one. Past this, the next in the chain takes over.
 [[budgets]]
 provider = "{A.name}"
-usd = 3
+usd = 2
 per = "day"
 
 [[budgets]]
-provider = "{FREE.name}"
-requests = 200
-per = "day"
+task = "fix-login"
+usd = 0.05
 """
 
 

@@ -29,8 +29,7 @@ class Series:
 class Part:
     series: Series
     figure: str
-    top: float
-    height: float
+    top: float  # drawn from here down to the axis, behind the earlier parts, so no seam shows
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,9 +69,8 @@ def draw(
         parts, top = [], 100.0
         for one in series:
             if (day, one.provider) in spent:
-                height = float(100 * size(spent[day, one.provider]) / ticks[0])
-                top -= height
-                parts.append(Part(one, write(spent[day, one.provider]), top, height))
+                top -= float(100 * size(spent[day, one.provider]) / ticks[0])
+                parts.append(Part(one, write(spent[day, one.provider]), round(top, 2)))
         bars.append(Bar(day, (days[-1] - day).days % every == 0, write(by_day[day]), parts))
     return Chart(measure, series, bars, [_tick(tick, ticks[-2], measure) for tick in ticks])
 
