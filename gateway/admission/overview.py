@@ -68,7 +68,7 @@ def overview(admission: Admission, config: Config, now: float) -> Overview:
             for candidate in plan_for(config, route).candidates
         ],
         [_cooldown(c, config, now) for c in sorted(cooling, key=lambda cooldown: cooldown.until)],
-        [state for meter in admission.budgets.meters for state in _budget(meter, at)],
+        [state for meter in admission.budgets.meters for state in budget_states(meter, at)],
     )
 
 
@@ -107,7 +107,7 @@ def _cooldown(cooldown: CooldownOpened, config: Config, now: float) -> CooldownS
     return CooldownState(scope, covers, cooldown.cause, cooldown.until, left_s)
 
 
-def _budget(meter: Meter, at: datetime) -> list[BudgetState]:
+def budget_states(meter: Meter, at: datetime) -> list[BudgetState]:
     meter.advance(at)
     groups = sorted(meter.recorded.items(), key=lambda group: -group[1])[:GROUPS_SHOWN]
     return [

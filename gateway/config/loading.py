@@ -44,9 +44,9 @@ def load_config(home: Home) -> Config:
         return _resolve(validate(parse_toml(text or "")), home.environ, owner_token)
 
 
-def parse_config(text: str, environ: Mapping[str, str]) -> Config:
+def parse_config(text: str, environ: Mapping[str, str], owner_token: str | None = None) -> Config:
     with _naming("tallygate.toml" if text else None):
-        return _resolve(validate(parse_toml(text)), environ, None)
+        return _resolve(validate(parse_toml(text)), environ, owner_token)
 
 
 def config_from_public(public: Mapping[str, Any], source: str = "the recorded config") -> Config:

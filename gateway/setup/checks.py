@@ -1,7 +1,7 @@
 """Whether the gateway could start, and whether its candidates answer."""
 
 import asyncio
-from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -82,21 +82,26 @@ async def check_port(home: Home, host: str, port: int, *, running: bool) -> Find
 
 async def check_live(means: Means, config: Config) -> list[Finding]:
     """Providers are tried side by side, and each gets one call at a time."""
-    asker = Asker(means, config)
-    trials: defaultdict[str, dict[tuple[str, Key], Model]] = defaultdict(dict)
-    for route in config.settings.routes:
-        for candidate in plan_for(config, route).candidates:
-            model = candidate.model
-            trials[model.provider.name] |= {(model.name, key): model for key in candidate.keys}
-
-    async def check(provider: Provider) -> list[Finding]:
-        own = trials[provider.name]
-        found = [await _try(asker, model, key) for (_, key), model in own.items()]
-        tried = {key for _, key in own}
-        return found + [await _list(asker, provider, k) for k in provider.keys if k not in tried]
-
     named = [provider for provider in config.providers.values() if provider.configured]
-    return [finding for each in await asyncio.gather(*map(check, named)) for finding in each]
+    checks = (check_keys(means, config, provider, provider.keys) for provider in named)
+    return [finding for each in await asyncio.gather(*checks) for finding in each]
+
+
+async def check_keys(
+    means: Means, config: Config, provider: Provider, keys: Sequence[Key]
+) -> list[Finding]:
+    """Tries each of these keys on every candidate that may use it."""
+    asker = Asker(means, config)
+    trials = {
+        (candidate.model.name, key): candidate.model
+        for route in config.settings.routes
+        for candidate in plan_for(config, route).candidates
+        for key in candidate.keys
+        if candidate.model.provider.name == provider.name and key in keys
+    }
+    found = [await _try(asker, model, key) for (_, key), model in trials.items()]
+    tried = {key for _, key in trials}
+    return found + [await _list(asker, provider, key) for key in keys if key not in tried]
 
 
 async def _try(asker: Asker, model: Model, key: Key) -> Finding:
