@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from gateway.console import overview, sign_in
+from gateway.console import editing, history, overview, sign_in
 from gateway.console.assets import add_assets
 from gateway.console.site import Site
 from gateway.console.visit import url
@@ -15,6 +15,8 @@ from gateway.server.guards import Hosts
 # In the order of the navigation.
 SECTIONS = [
     overview,
+    history,
+    editing,
     sign_in,
 ]
 

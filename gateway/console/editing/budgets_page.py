@@ -1,0 +1,54 @@
+"""`/budgets`: each limit, with its use."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from gateway.admission.budgets import DIMENSIONS, Meter
+from gateway.admission.overview import budget_states
+from gateway.config.agent_tokens import AGENTS
+from gateway.config.references import OWNER
+from gateway.config.resolved import Config
+from gateway.console.editing.edits import budgets
+from gateway.console.editing.page import EditingPage, number_of, text_of
+from gateway.console.editing.source import Source
+from gateway.console.visit import Visit
+from gateway.setup.overview import configured_providers
+
+
+async def _view(visit: Visit, config: Config, source: Source | None) -> tuple[str, dict[str, Any]]:
+    env, settings = visit.runtime.env, config.settings
+    at = datetime.fromtimestamp(env.clock.now(), UTC)
+    uses = {meter.budget: budget_states(meter, at) for meter in env.admission.budgets.meters}
+    chains = (route.chain for route in settings.routes.values())
+    return "budgets.html", {
+        "budgets": [(Meter(budget, at), uses.get(budget, [])) for budget in settings.budgets],
+        "suggestions": {
+            "provider": [row.id for row in configured_providers(config)],
+            "model": sorted({entry.model for chain in chains for entry in chain}),
+            "task": [],
+            "client": [OWNER, *settings.clients, *AGENTS],
+        },
+    }
+
+
+def _budget(visit: Visit) -> dict[str, Any]:
+    names = ("amount", "unit", "per", *DIMENSIONS)
+    return budgets.budget_from({name: text_of(visit, name) for name in names})
+
+
+def _add(visit: Visit, source: Source) -> tuple[str, str]:
+    return budgets.add_budget(source, _budget(visit)), "Added the budget."
+
+
+def _change(visit: Visit, source: Source) -> tuple[str, str]:
+    text = budgets.change_budget(source, number_of(visit, "place"), _budget(visit))
+    return text, "Saved the budget."
+
+
+def _remove(visit: Visit, source: Source) -> tuple[str, str]:
+    return budgets.remove_budget(source, number_of(visit, "place")), "Removed the budget."
+
+
+PAGE = EditingPage(
+    "/budgets", "Budgets", _view, {"add": _add, "change": _change, "remove": _remove}
+)

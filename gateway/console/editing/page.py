@@ -1,0 +1,122 @@
+"""What the editing pages share: each form posts to its own page, naming its action in `do`."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from sanic import HTTPResponse
+
+from gateway.config.home import Home
+from gateway.config.mistakes import ConfigError
+from gateway.config.resolved import Config
+from gateway.console.editing.config_file import ConfigFile, Conflict
+from gateway.console.editing.source import Source
+from gateway.console.site import Site, Turned
+from gateway.console.visit import Visit, url
+from gateway.execution.redaction import redactor_for
+from ledger.errors import LedgerError, UserError
+
+SECRET = "secret"  # the name of every field that takes a key
+
+# Gives the new text, and the notice for once it is saved.
+Editor = Callable[[Visit, Source], tuple[str, str]]
+# Changes no setting. Gives a notice, or values to draw the page with.
+Errand = Callable[[Visit], Awaitable[str | dict[str, Any]]]
+# The source is None while the file is broken, and the config is then the one still in force.
+View = Callable[[Visit, Config, Source | None], Awaitable[tuple[str, dict[str, Any]]]]
+
+
+@dataclass(frozen=True, slots=True)
+class EditingPage:
+    path: str
+    title: str
+    view: View
+    editors: Mapping[str, Editor]
+    errands: Mapping[str, Errand] = field(default_factory=dict)
+
+    def add_to(self, site: Site) -> None:
+        site.get(self.path, self._draw, title=self.title)
+        site.post(self.path, self._act)
+
+    async def _act(self, visit: Visit) -> HTTPResponse:
+        action = visit.field("do")
+        if action not in self.editors and action not in self.errands:
+            raise Turned(400, "This page has no such action.")
+        try:
+            if action in self.editors:
+                outcome: str | dict[str, Any] = _save(visit, self.editors[action])
+                await visit.runtime.config()
+            else:
+                outcome = await self.errands[action](visit)
+        except UserError as refusal:
+            statuses = {Conflict: 409, LedgerError: 503}
+            status = next((n for kind, n in statuses.items() if isinstance(refusal, kind)), 400)
+            return await self._draw(visit, status, problem=_masked(visit, str(refusal)))
+        if isinstance(outcome, str):
+            return visit.redirect(url(self.path), outcome)
+        return await self._draw(visit, **outcome)
+
+    async def _draw(self, visit: Visit, status: int = 200, **more: Any) -> HTTPResponse:
+        config, source, revision, broken = visit.config, None, "", None
+        try:
+            file = ConfigFile(Home.locate())
+            source, revision = file.source, file.revision
+            if source.config.digest != config.digest:  # the gateway has yet to take it up
+                config = source.config
+        except UserError as mistake:
+            broken = str(mistake)
+        template, values = await self.view(visit, config, source)
+        shared = {
+            "path": url(self.path),
+            "config": config,
+            "revision": revision,
+            "broken": broken,
+            "problem": None,
+            "refused": visit.field("form") if "problem" in more else None,
+            "typed": partial(_typed, visit, "problem" in more),
+        }
+        return visit.render(f"editing/{template}", status, **shared | values | more)
+
+
+def text_of(visit: Visit, name: str) -> str:
+    return visit.field(name).strip()
+
+
+def number_of(visit: Visit, name: str) -> int:
+    digits = text_of(visit, name)
+    if not (digits.isdecimal() and len(digits) < 10):
+        raise ConfigError(f"{name} should be a number")
+    return int(digits)
+
+
+def keys_of(visit: Visit) -> list[str]:
+    return [key.strip() for key in visit.form.get(SECRET, [""])]
+
+
+def _save(visit: Visit, editor: Editor) -> str:
+    """Awaits nothing, so that two edits cannot both start from the same text."""
+    try:
+        file = ConfigFile(Home.locate())
+    except UserError as mistake:
+        raise Conflict(
+            f"the file has a mistake, which must be put right first: {mistake}"
+        ) from None
+    file.check_revision(visit.field("revision"))
+    text, notice = editor(visit, file.source)
+    file.save(text, keys_of(visit))
+    return _masked(visit, notice)
+
+
+def _masked(visit: Visit, text: str) -> str:
+    """A key may have been pasted into the wrong field."""
+    return redactor_for(visit.config.secrets).text(text)
+
+
+def _typed(visit: Visit, refused: bool, form: str, name: str, default: object = "") -> str:
+    """What a field is drawn with: as it was typed, in the form that was refused."""
+    if not refused or form != visit.field("form"):
+        return "" if default is None else str(default)
+    typed = _masked(visit, visit.field(name))
+    may_hold_key = name == SECRET or (name == "base_url" and ("@" in typed or "?" in typed))
+    return "" if may_hold_key else typed

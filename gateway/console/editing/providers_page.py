@@ -1,0 +1,151 @@
+"""`/providers`: keys, addresses and cooldowns, and the form that adds a provider."""
+
+from typing import Any, get_args
+
+from gateway.admission.cooldowns import place_of
+from gateway.admission.overview import overview
+from gateway.config.credentials import COMMAND
+from gateway.config.mistakes import ConfigError
+from gateway.config.resolved import Config
+from gateway.console.editing.edits import providers
+from gateway.console.editing.page import EditingPage, keys_of, number_of, text_of
+from gateway.console.editing.source import Source
+from gateway.console.visit import Visit
+from gateway.execution.recorder import Recorder
+from gateway.protocols.registry import CODECS
+from gateway.providers.catalog import Listing, catalog, template_parts
+from gateway.setup.asking import Means
+from gateway.setup.checks import check_keys
+from gateway.setup.overview import configured_providers
+from ledger.errors import LedgerError
+from ledger.events import Billing, CooldownClosed
+
+
+async def _view(visit: Visit, config: Config, source: Source | None) -> tuple[str, dict[str, Any]]:
+    if wanted := visit.arg("add"):
+        return "new_provider.html", _new_provider(catalog().get(wanted), source)
+    env, rows = visit.runtime.env, configured_providers(config)
+    named = {row.id for row in rows if row.named}
+    return "providers.html", {
+        "rows": rows,
+        "catalog": catalog(),
+        "addable": [listing for listing in catalog().values() if listing.id not in named],
+        "origins": {row.id: _origins(source, row.id) for row in rows},
+        "removable": [
+            name
+            for name in (source.written.providers if source else ())
+            if source and not providers.uses_of(source, name)
+        ],
+        "cooldowns": overview(env.admission, config, env.clock.now()).cooldowns,
+        "tested": None,
+    }
+
+
+def _new_provider(listing: Listing | None, source: Source | None) -> dict[str, Any]:
+    environ = source.environ if source else {}
+    return {
+        "section": PAGE.title,
+        "listing": listing,
+        "protocols": list(listing.urls if listing else CODECS),
+        "billings": get_args(Billing),
+        "parts": {part: part in environ for part in _parts(listing)},
+        "variable": next((v for v in listing.variables if v in environ), None) if listing else None,
+    }
+
+
+def _parts(listing: Listing | None) -> list[str]:
+    return template_parts(" ".join(listing.urls.values())) if listing else []
+
+
+def _origins(source: Source | None, name: str) -> dict[int, str]:
+    """Where each key is kept, by its number."""
+    origins = {}
+    for number, written in enumerate(source.written_keys(name) if source else (), 1):
+        other = "from a command" if written.startswith(COMMAND) else "in the file"
+        origins[number] = written if written.startswith("env:") else other
+    return origins
+
+
+async def _test(visit: Visit) -> dict[str, Any]:
+    """By fingerprint, since the keys may have been renumbered since the page was drawn."""
+    runtime, provider = visit.runtime, visit.config.providers.get(visit.field("provider"))
+    for key in provider.keys if provider else ():
+        if provider and key.fingerprint == visit.field("fingerprint"):
+            means = Means(runtime.env, runtime.measurer)
+            findings = await check_keys(means, visit.config, provider, [key])
+            return {"tested": (provider.name, key.fingerprint), "findings": findings}
+    raise ConfigError("that key is no longer in the config")
+
+
+async def _end_cooldown(visit: Visit) -> str:
+    env = visit.runtime.env
+    wanted = tuple(visit.field(name) for name in ("level", "provider", "key", "model"))
+    for cooldown in env.admission.cooldowns.open.values():
+        if place_of(cooldown.scope) == wanted:
+            closed = CooldownClosed(scope=cooldown.scope, until=cooldown.until, cause="owner")
+            if not visit.runtime.available:
+                raise LedgerError("the ledger's database is not answering")
+            if not await Recorder(env, env.new_id()).commit(closed):
+                return (
+                    "Ended the cooldown here. Other gateways learn of it once the ledger answers."
+                )
+            return "Ended the cooldown."
+    return "That cooldown is over already."
+
+
+def _add(visit: Visit, source: Source) -> tuple[str, str]:
+    name = text_of(visit, "provider")
+    parts = {part: text_of(visit, part) for part in _parts(catalog().get(name))}
+    text = providers.add_provider(
+        source,
+        name,
+        key=keys_of(visit)[0],
+        protocol=visit.field("protocol"),
+        base_url=text_of(visit, "base_url"),
+        billing=visit.field("billing"),
+        parts={part: value for part, value in parts.items() if value},
+    )
+    return text, f"Added {name}. To use it, add one of its models to a route."
+
+
+def _remove(visit: Visit, source: Source) -> tuple[str, str]:
+    name = visit.field("provider")
+    return providers.remove_provider(source, name), f"Removed {name} from the file."
+
+
+def _set_address(visit: Visit, source: Source) -> tuple[str, str]:
+    name, base_url = visit.field("provider"), text_of(visit, "base_url")
+    return providers.set_address(source, name, base_url, keys_of(visit)), f"Saved {name}."
+
+
+def _add_key(visit: Visit, source: Source) -> tuple[str, str]:
+    name = visit.field("provider")
+    text = providers.add_key(source, name, keys_of(visit)[0])
+    return text, f"Added key {len(source.written_keys(name)) + 1} to {name}."
+
+
+def _move_key(visit: Visit, source: Source) -> tuple[str, str]:
+    name, place, to = visit.field("provider"), number_of(visit, "place"), number_of(visit, "to")
+    notice = f"Key {place + 1} of {name} is now key {to + 1}. Pinned candidates keep their keys."
+    return providers.move_key(source, name, place, to), notice
+
+
+def _remove_key(visit: Visit, source: Source) -> tuple[str, str]:
+    name, place = visit.field("provider"), number_of(visit, "place")
+    return providers.remove_key(source, name, place), f"Removed key {place + 1} of {name}."
+
+
+PAGE: EditingPage = EditingPage(
+    "/providers",
+    "Providers",
+    _view,
+    {
+        "add": _add,
+        "remove": _remove,
+        "set_address": _set_address,
+        "add_key": _add_key,
+        "move": _move_key,
+        "remove_key": _remove_key,
+    },
+    {"test": _test, "end_cooldown": _end_cooldown},
+)

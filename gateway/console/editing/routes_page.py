@@ -1,0 +1,130 @@
+"""`/routes`: each chain, with its candidates' states."""
+
+import asyncio
+import contextlib
+from functools import partial
+from typing import Any, get_args
+
+from gateway.admission.overview import overview
+from gateway.config.resolved import Config
+from gateway.config.settings import TIERS, Reasoning
+from gateway.console.editing.edits import routes
+from gateway.console.editing.page import EditingPage, number_of, text_of
+from gateway.console.editing.source import Source
+from gateway.console.visit import Visit
+from gateway.discovery import list_models, read_model_lists
+from gateway.discovery.listing import providers_to_list
+from gateway.failures.failure import Failure
+from ledger.errors import LedgerError
+
+REFRESH_WAIT_S = 10
+
+
+async def _view(visit: Visit, config: Config, source: Source | None) -> tuple[str, dict[str, Any]]:
+    env, named = visit.runtime.env, config.settings.routes
+    candidates = overview(env.admission, config, env.clock.now()).candidates
+    return "routes.html", {
+        "states": {(state.route, state.place - 1): state for state in candidates},
+        "tiers": TIERS,
+        "others": [name for name in named if name not in ("default", *TIERS)],
+        "levels": get_args(Reasoning),
+        "from_variables": bool(source and named and not source.written.routes),
+        "models": await _discovered(visit, config),
+        "unlisted": None,
+    }
+
+
+async def _discovered(visit: Visit, config: Config) -> list[str]:
+    """What the ledger has. Only a refresh asks the providers."""
+    lists = {}
+    if visit.runtime.available:
+        with contextlib.suppress(LedgerError):
+            lists = await read_model_lists(visit.runtime.database)
+    return [
+        f"{name}/{model.id}"
+        for name, provider in config.providers.items()
+        if name in lists and lists[name].data.base_url == provider.base_url
+        for model in lists[name].data.models
+    ]
+
+
+async def _refresh(visit: Visit) -> dict[str, Any]:
+    runtime, unlisted = visit.runtime, {}
+    jobs = {
+        each.name: runtime.jobs.once(f"list {each.name}", partial(list_models, runtime, each))
+        for each in providers_to_list(visit.config)
+    }
+    if jobs:
+        await asyncio.wait(jobs.values(), timeout=REFRESH_WAIT_S)
+    for name, job in jobs.items():
+        if not job.done():
+            unlisted[name] = "it is still being asked"
+        elif isinstance(failure := job.result(), Failure):
+            unlisted[name] = failure.message
+    return {"unlisted": unlisted}
+
+
+def _add_route(visit: Visit, source: Source) -> tuple[str, str]:
+    route = text_of(visit, "route")
+    return routes.add_route(source, route, text_of(visit, "model")), f"Added the route {route}."
+
+
+def _copy_default(visit: Visit, source: Source) -> tuple[str, str]:
+    route = visit.field("route")
+    return routes.copy_default(
+        source, route
+    ), f"{route} has its own route, copied from the default."
+
+
+def _remove_route(visit: Visit, source: Source) -> tuple[str, str]:
+    route = visit.field("route")
+    return routes.remove_route(source, route), f"Removed the route {route}."
+
+
+def _set_reasoning(visit: Visit, source: Source) -> tuple[str, str]:
+    route = visit.field("route")
+    text = routes.set_reasoning(source, route, visit.field("reasoning"))
+    return text, f"Saved the reasoning of {route}."
+
+
+def _add(visit: Visit, source: Source) -> tuple[str, str]:
+    route, model = visit.field("route"), text_of(visit, "model")
+    return routes.add_candidate(source, route, model), f"Added {model} to {route}."
+
+
+def _move(visit: Visit, source: Source) -> tuple[str, str]:
+    route, place, to = visit.field("route"), number_of(visit, "place"), number_of(visit, "to")
+    text = routes.move_candidate(source, route, place, to)
+    chain = source.config.settings.routes[route].chain
+    return text, f"Moved {chain[place].model} to place {to + 1} of {len(chain)} in {route}."
+
+
+def _tune(visit: Visit, source: Source) -> tuple[str, str]:
+    route, place = visit.field("route"), number_of(visit, "place")
+    key = number_of(visit, "key") if visit.field("key") else None
+    text = routes.tune_candidate(source, route, place, key, visit.field("reasoning"))
+    return text, f"Saved {source.config.settings.routes[route].chain[place].model}."
+
+
+def _remove(visit: Visit, source: Source) -> tuple[str, str]:
+    route, place = visit.field("route"), number_of(visit, "place")
+    text = routes.remove_candidate(source, route, place)
+    return text, f"Removed {source.config.settings.routes[route].chain[place].model} from {route}."
+
+
+PAGE = EditingPage(
+    "/routes",
+    "Routes",
+    _view,
+    {
+        "add_route": _add_route,
+        "copy_default": _copy_default,
+        "remove_route": _remove_route,
+        "set_reasoning": _set_reasoning,
+        "add": _add,
+        "move": _move,
+        "tune": _tune,
+        "remove": _remove,
+    },
+    {"refresh": _refresh},
+)
