@@ -32,13 +32,15 @@ def tokens(number: int, *, estimated: bool) -> str:
     about = "~" if estimated and number else ""
     if number < 100_000:
         return f"{about}{number:,}"
+    if number >= 999_950_000:
+        return f"{about}{number / 1e9:,.1f}B"
     return about + (f"{number / 1e3:.0f}k" if number < 999_500 else f"{number / 1e6:,.1f}M")
 
 
-def money(usd: Decimal, *, estimated: bool, unpriced: bool) -> str:
+def money(usd: Decimal, *, estimated: bool, unpriced: bool, places: int = 4) -> str:
     if not usd:
         return "$?" if unpriced else "$0"
-    figure = f"<${SMALLEST_SHOWN}" if usd < SMALLEST_SHOWN else f"${usd:,.4f}"
+    figure = f"<${SMALLEST_SHOWN}" if usd < SMALLEST_SHOWN else f"${usd:,.{places}f}"
     return ("~" if estimated else "") + figure + ("+?" if unpriced else "")
 
 
