@@ -3,6 +3,7 @@
 from dataclasses import dataclass, fields
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
+from operator import add, attrgetter
 from typing import Self
 
 from ledger.database import Connection
@@ -19,10 +20,10 @@ class Spent:
     failed_cost_usd: Decimal = Decimal(0)
 
     def __add__(self, other: Self) -> Self:
-        return type(self)(*(getattr(self, name) + getattr(other, name) for name in _FIGURES))
+        return type(self)(*map(add, _figures(self), _figures(other)))
 
 
-_FIGURES = [field.name for field in fields(Spent)]
+_figures = attrgetter(*(field.name for field in fields(Spent)))
 _SUMS = """
     sum(attempts)::bigint, sum(failed_attempts)::bigint, sum(estimated_attempts)::bigint,
     sum(unpriced_attempts)::bigint,

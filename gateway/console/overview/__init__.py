@@ -1,8 +1,10 @@
 """The first page: where the money went, what is cooling, and what ran last."""
 
-from datetime import UTC, datetime, timedelta
-from functools import partial
+import asyncio
+from datetime import UTC, date, datetime, timedelta
+from functools import cache, partial
 
+from jinja2 import Environment
 from sanic import HTTPResponse
 
 from gateway.admission.overview import overview
@@ -10,8 +12,9 @@ from gateway.console.overview import chart, words
 from gateway.console.site import Site
 from gateway.console.visit import Visit
 from gateway.discovery.inquiry import TASK as DISCOVERY_TASK
+from ledger.database import Database
 from ledger.errors import UserError
-from replay.spending import Spent, answers_since, recent_tasks, spent_by_day
+from replay.spending import Answers, RecentTask, Spent, answers_since, recent_tasks, spent_by_day
 
 PERIODS = ("7", "30", "90")
 USUAL_PERIOD = "30"
@@ -33,14 +36,9 @@ async def _show(template: str, visit: Visit) -> HTTPResponse:
         raise UserError(f"The chart shows {' or '.join(chart.MEASURES)}, not {asked[:40]!r}.")
     now = datetime.now(UTC)
     days = [now.date() - timedelta(ago) for ago in reversed(range(int(period)))]
-    async with (
-        visit.runtime.database.connection() as connection,
-        connection.transaction(isolation="repeatable_read", readonly=True),
-    ):
-        await connection.execute("SET LOCAL jit = off")
-        spent = await spent_by_day(connection, days[0])
-        answers = await answers_since(connection, days[0], DISCOVERY_TASK)
-        tasks = await recent_tasks(connection, TASKS_SHOWN, DISCOVERY_TASK)
+    (spent, answers, tasks), _ = await asyncio.gather(
+        _read(visit.runtime.database, days[0]), asyncio.to_thread(_compile, visit.templates)
+    )
     total = sum(spent.values(), Spent())
     measure = asked or ("tokens" if total.tokens and not total.cost_usd else "cost")
     state = overview(visit.runtime.env.admission, visit.config, now.timestamp())
@@ -61,3 +59,25 @@ async def _show(template: str, visit: Visit) -> HTTPResponse:
         tasks=tasks,
         can_answer=bool(state.candidates or visit.config.settings.default_provider),
     )
+
+
+async def _read(
+    database: Database, first: date
+) -> tuple[dict[tuple[date, str], Spent], Answers, list[RecentTask]]:
+    async with (
+        database.connection() as connection,
+        connection.transaction(isolation="repeatable_read", readonly=True),
+    ):
+        await connection.execute("SET LOCAL jit = off")
+        return (
+            await spent_by_day(connection, first),
+            await answers_since(connection, first, DISCOVERY_TASK),
+            await recent_tasks(connection, TASKS_SHOWN, DISCOVERY_TASK),
+        )
+
+
+@cache
+def _compile(templates: Environment) -> None:
+    """On the first visit this takes as long as the queries, so it is done beside them."""
+    for name in templates.list_templates(filter_func=lambda name: name.startswith("overview/")):
+        templates.get_template(name)

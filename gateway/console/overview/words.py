@@ -7,14 +7,13 @@ from gateway import figures
 from replay.spending import Spent
 
 
-def dollars(usd: Decimal) -> str:
-    return f"${usd:,.2f}" if usd >= 1 else figures.money(usd, estimated=False, unpriced=False)
+def dollars(usd: Decimal, *, estimated: bool = False, unpriced: bool = False) -> str:
+    return figures.money(usd, estimated=estimated, unpriced=unpriced, places=4 if usd < 1 else 2)
 
 
 def cost(spent: Spent) -> str:
     estimated, unpriced = bool(spent.estimated_attempts), bool(spent.unpriced_attempts)
-    exact = figures.money(spent.cost_usd, estimated=estimated, unpriced=unpriced)
-    return exact.replace(f"${spent.cost_usd:,.4f}", dollars(spent.cost_usd))
+    return dollars(spent.cost_usd, estimated=estimated, unpriced=unpriced)
 
 
 def tokens(spent: Spent) -> str:
