@@ -4,9 +4,13 @@ import re
 from collections.abc import Sequence
 from decimal import Decimal
 
+from replay.audit import Burn
 from replay.timeline import Attempt
 
 SMALLEST_SHOWN = Decimal("0.0001")
+BURN_HEADINGS = ("Attempts", "Failed", "Input", "Cache", "Output", "Cost")
+ESTIMATED = "~ includes estimated usage."
+UNPRICED = "? includes attempts with no known price: see [prices] in tallygate.toml."
 _UUID = re.compile(r"([0-9a-f]{8}-[0-9a-f]{4})(-[0-9a-f]{4}){2}-[0-9a-f]{12}")
 
 
@@ -65,3 +69,48 @@ def used(attempts: Sequence[Attempt], *, brief: bool = False) -> str:
     usd = sum((a.cost_usd for a in ended if a.cost_usd), Decimal(0))
     unpriced = any(a.cost_usd is None for a in ended)
     return ", ".join([*parts, money(usd, estimated=estimated, unpriced=unpriced)])
+
+
+def cost(burned: Sequence[Burn]) -> str:
+    return money(
+        sum((burn.cost_usd for burn in burned), Decimal(0)),
+        estimated=any(burn.estimated_attempts for burn in burned),
+        unpriced=any(burn.unpriced_attempts for burn in burned),
+    )
+
+
+def all_tokens(burned: Sequence[Burn]) -> str:
+    return tokens(sum(_buckets(burned)), estimated=any(b.estimated_attempts for b in burned))
+
+
+def burn_row(burned: Sequence[Burn]) -> list[str]:
+    """What stands under `BURN_HEADINGS`."""
+    estimated = any(burn.estimated_attempts for burn in burned)
+    return [
+        f"{sum(burn.attempts for burn in burned):,}",
+        f"{sum(burn.failed_attempts for burn in burned):,}",
+        *(tokens(number, estimated=estimated) for number in _buckets(burned)),
+        cost(burned),
+    ]
+
+
+def _buckets(burned: Sequence[Burn]) -> tuple[int, int, int]:
+    return (
+        sum(burn.input_tokens for burn in burned),
+        sum(burn.cache_read_tokens + burn.cache_write_tokens for burn in burned),
+        sum(burn.output_tokens for burn in burned),
+    )
+
+
+def wasted(burned: Sequence[Burn]) -> str | None:
+    if not (failed := sum(burn.failed_cost_usd for burn in burned)):
+        return None
+    share = failed / sum(burn.cost_usd for burn in burned)
+    figure = f"{share:.0%}" if share >= Decimal("0.01") else "Under 1%"
+    return f"{figure} of the cost went on failed attempts."
+
+
+def marks(burned: Sequence[Burn]) -> list[str]:
+    """What the marks in their figures mean."""
+    notes = [ESTIMATED] if any(burn.estimated_attempts for burn in burned) else []
+    return notes + ([UNPRICED] if any(burn.unpriced_attempts for burn in burned) else [])

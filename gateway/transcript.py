@@ -10,6 +10,8 @@ from gateway.protocols.registry import CODECS
 from gateway.protocols.wire_json import read_body
 from ledger.events import Event, OperationOpened
 
+_MODEL_ROLES = ("assistant", "tool_call")
+
 
 @dataclass(frozen=True, slots=True)
 class Said:
@@ -28,17 +30,10 @@ class Transcript:
     def apply(self, event: Event) -> None:
         if not isinstance(opened := event.data, OperationOpened):
             return
-        if opened.request is None:
-            self.news[event.stream] = None
-            return
-        endpoint = Endpoint("generate", opened.requested_model, opened.stream)
-        try:
-            body = read_body(opened.request)
-            request = CODECS[opened.protocol].parse(body, opened.headers, endpoint)
-        except BadRequest as error:
-            self.news[event.stream] = [Said("unreadable", str(error))]
-        else:
-            self.news[event.stream] = self._new((event.session, opened.agent), list(_said(request)))
+        said = _everything(opened)
+        if said and said[0].role != "unreadable":
+            said = self._new((event.session, opened.agent), said)
+        self.news[event.stream] = said
 
     def _new(self, speaker: object, everything: list[Said]) -> list[Said]:
         # An agent also asks for titles and summaries, which its conversation's opening tells apart.
@@ -51,12 +46,32 @@ class Transcript:
                 is_new = said not in instructions
                 instructions.add(said)
             else:
-                is_echo = bool(before) and said.role in ("assistant", "tool_call")
+                is_echo = bool(before) and said.role in _MODEL_ROLES
                 is_new = counts[said] > before[said] and not is_echo
             if is_new:
                 news.append(said)
         self._previous[conversation] = counts
         return news
+
+
+def newest_turn(opened: OperationOpened) -> list[Said] | None:
+    """What follows the model's last words in the request, which needs no earlier request."""
+    if (said := _everything(opened)) is None:
+        return None
+    # If the request ends in the model's voice, that is a prefill and part of the turn.
+    answers = (number for number, each in enumerate(said[:-1], 1) if each.role in _MODEL_ROLES)
+    return said[max(answers, default=0) :]
+
+
+def _everything(opened: OperationOpened) -> list[Said] | None:
+    if opened.request is None:
+        return None
+    endpoint = Endpoint("generate", opened.requested_model, opened.stream)
+    try:
+        body = read_body(opened.request)
+        return list(_said(CODECS[opened.protocol].parse(body, opened.headers, endpoint)))
+    except BadRequest as error:
+        return [Said("unreadable", str(error))]
 
 
 def _said(request: Request) -> Iterator[Said]:

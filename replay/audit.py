@@ -7,10 +7,10 @@ from datetime import datetime
 from decimal import Decimal
 
 from ledger.database import Connection, Database
-from ledger.events import Event
+from ledger.events import Event, OperationOpened
 from ledger.reader import COLUMNS, event_from, read_events
 from replay.history import Subject, SubjectKind, root_of, with_descendants
-from replay.timeline import Fold, Thread, threads_of
+from replay.timeline import Fold, Operation, Thread, threads_of
 
 # Earlier operations that are read but not shown, to tell what is a retry and what is new.
 CONTEXT_OPERATIONS = 8
@@ -61,6 +61,15 @@ class Timeline:
 
 
 @dataclass(frozen=True, slots=True)
+class Told:
+    """An operation with its content."""
+
+    operation: Operation
+    opened: OperationOpened
+    pruned: bool  # otherwise, content that is missing was never stored
+
+
+@dataclass(frozen=True, slots=True)
 class _Scope:
     """Which rows are a subject's: those where a column has one of these values."""
 
@@ -85,10 +94,12 @@ async def read_timeline(
     *,
     limit: int | None = None,
     failed: bool = False,
+    before: uuid.UUID | None = None,
     content: Callable[[Event], None] | None = None,
 ) -> Timeline:
     """The latest `limit` operations of a resolved subject; with `failed`, those that failed.
 
+    With `before`, the latest that came before that operation.
     With `content`, answers are read too, and it is handed every event with its content in place.
     """
     async with db.connection() as connection:
@@ -96,10 +107,14 @@ async def read_timeline(
         scope = await _scope(connection, subject)
         summary = await _summary(connection, subject, scope)
         shown = await connection.fetch(
-            f"SELECT id, session FROM operations WHERE {scope.of_operations} = ANY ($1) "
-            f"AND {_FAILED if failed else 'true'} ORDER BY opened_at DESC, id DESC LIMIT $2",
+            "SELECT id, session, count(*) OVER () AS matching FROM operations "
+            f"WHERE {scope.of_operations} = ANY ($1) AND {_FAILED if failed else 'true'} "
+            "AND ($3::uuid IS NULL "
+            "OR (opened_at, id) < (SELECT opened_at, id FROM operations WHERE id = $3)) "
+            "ORDER BY opened_at DESC, id DESC LIMIT $2",
             scope.values,
             limit,
+            before,
         )
         sessions = {row["id"]: row["session"] for row in shown}
         if shown:
@@ -115,8 +130,19 @@ async def read_timeline(
             content(event)
     ids = {str(row["id"]) for row in shown}
     threads = threads_of(operation for operation in fold.operations() if operation.id in ids)
-    matching = summary.failed_operations if failed else summary.operations
-    return Timeline(summary, matching - len(ids), threads)
+    return Timeline(summary, shown[0]["matching"] - len(ids) if shown else 0, threads)
+
+
+async def read_operation(db: Database, id: uuid.UUID) -> Told | None:
+    """Reads the content of this operation alone."""
+    threads = (await read_timeline(db, Subject("operation", str(id)))).threads
+    if not threads:
+        return None
+    stored = [each async for each in read_events(db, operation=str(id))]
+    [operation] = Fold(each.event for each in stored).operations()
+    operation.resend_of = threads[0].operations[0].resend_of
+    opened = next(s.event.data for s in stored if isinstance(s.event.data, OperationOpened))
+    return Told(operation, opened, any(each.pruned for each in stored))
 
 
 async def _scope(connection: Connection, subject: Subject) -> _Scope:

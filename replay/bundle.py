@@ -16,16 +16,19 @@ from pydantic import AwareDatetime, BaseModel, NonNegativeInt, ValidationError
 from ledger.codec import content_of, document_of, payload_from
 from ledger.errors import UserError
 from ledger.events import ConfigLoaded, Event
-from replay.recording import Recording
+from replay.recording import BYTES_MAX, Recording
 
 FORMAT = "tallygate-replay"
 VERSION = 1
-BYTES_MAX = 1 << 30
 EVENTS_MAX = 500_000
 HEADER_BYTES_MAX = 8 << 10
 LINE_BYTES_MAX = 16 << 20
 # Each request repeats the one before it, which a window this long can see.
 WINDOW_LOG = 27
+WARNING = (
+    "It holds no key of the gateway's, but prompts and answers may hold secrets: "
+    "share it as you would the code that the agent read."
+)
 
 Part = Literal["session", "config", "surroundings"]
 

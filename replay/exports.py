@@ -9,13 +9,15 @@ import re
 import secrets
 import shutil
 import textwrap
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO, TextIO
 
 from ledger.database import Database
 from ledger.errors import UserError
-from replay.report import FIGURES, Key, Query, open_snapshot
+from replay.history import SubjectKind
+from replay.listing.records import records
+from replay.report import FIGURES, Key, Query, open_snapshot, written
 
 # Spreadsheets skip leading blanks, and East Asian ones read the full-width signs as well.
 _RUNNABLE = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
@@ -28,13 +30,26 @@ async def write_csv(db: Database, query: Query, path: Path) -> int:
 
 
 async def print_csv(db: Database, query: Query, out: TextIO) -> int:
-    count, writer = 0, csv.writer(out)
     async with open_snapshot(db, query) as snapshot:
-        out.write("\ufeff")  # without it, Excel reads UTF-8 as the local code page
-        writer.writerow([*query.by, *FIGURES])
-        async for rows in snapshot.row_batches(query.by):
-            writer.writerows(map(_inert, row.as_json().values()) for row in rows)
-            count += len(rows)
+        batches = snapshot.row_batches(query.by)
+        rows = (row.as_json().values() async for batch in batches for row in batch)
+        return await _print_rows(out, [*query.by, *FIGURES], rows)
+
+
+async def print_list_csv(db: Database, kind: SubjectKind, query: Query, out: TextIO) -> int:
+    async with open_snapshot(db, query) as snapshot:
+        listed = records(snapshot, kind, query)
+        rows = (map(written, row) async for batch in snapshot.batches(listed) for row in batch)
+        return await _print_rows(out, listed.selected_columns.keys(), rows)
+
+
+async def _print_rows(out: TextIO, names: list[str], rows: AsyncIterator[Iterable[Key]]) -> int:
+    count, writer = 0, csv.writer(out)
+    out.write("\ufeff")  # without it, Excel reads UTF-8 as the local code page
+    writer.writerow(names)
+    async for row in rows:
+        writer.writerow(map(_inert, row))
+        count += 1
     return count
 
 

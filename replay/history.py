@@ -66,6 +66,13 @@ async def with_descendants(connection: Connection, sessions: list[str]) -> list[
     return found
 
 
+def ids_starting(start: str) -> tuple[str, str] | None:
+    """The first and the last id that could start so."""
+    if not _ID_START.fullmatch(digits := start.lower().replace("-", "")):
+        return None
+    return str(uuid.UUID(digits.ljust(32, "0"))), str(uuid.UUID(digits.ljust(32, "f")))
+
+
 async def _starting(connection: Connection, kind: SubjectKind, start: str) -> list[str]:
     if kind != "operation":
         rows = await connection.fetch(
@@ -73,12 +80,11 @@ async def _starting(connection: Connection, kind: SubjectKind, start: str) -> li
             f"ORDER BY 1 LIMIT {MATCHES_LISTED + 1}",
             start,
         )
-    elif _ID_START.fullmatch(digits := start.lower().replace("-", "")):
+    elif span := ids_starting(start):
         rows = await connection.fetch(
             "SELECT id FROM operations WHERE id BETWEEN $1 AND $2 "
             f"ORDER BY id LIMIT {MATCHES_LISTED + 1}",
-            uuid.UUID(digits.ljust(32, "0")),
-            uuid.UUID(digits.ljust(32, "f")),
+            *span,
         )
     else:
         rows = []

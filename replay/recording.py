@@ -25,6 +25,7 @@ from ledger.events import (
 from ledger.reader import COLUMNS, event_from, read_config, read_events
 from replay.history import family
 
+BYTES_MAX = 1 << 30
 _COOLDOWNS = "type IN ('cooldown_opened', 'cooldown_closed')"
 # Each scope's state when the session began, then every change while it ran.
 _SURROUNDINGS = f"""
@@ -119,14 +120,24 @@ class Recording:
     surroundings: list[Event]  # cooldowns that others opened and closed
 
 
+async def _events_of(db: Database, session: str) -> list[Event]:
+    events, size = list[Event](), 0
+    for member in await family(db, session):
+        async for stored in read_events(db, session=member):
+            events.append(stored.event)
+            # Each request repeats the conversation, so a long one could fill the memory.
+            if (size := size + len(getattr(stored.event.data, "request", None) or b"")) > BYTES_MAX:
+                limit = f"the {BYTES_MAX >> 30} GiB that a bundle may hold"
+                raise UserError(f"the session is too large: its requests alone exceed {limit}")
+    if not events:
+        raise UserError(f"no session is called {session!r}")
+    return events
+
+
 async def read_recording(db: Database, session: str) -> Recording:
-    events = [
-        stored.event
-        for member in await family(db, session)
-        async for stored in read_events(db, session=member)
-    ]
+    events = await _events_of(db, session)
     openings = [event.data for event in events if isinstance(event.data, OperationOpened)]
-    if openings and all(opened.protocol == DISCOVERY for opened in openings):
+    if all(opened.protocol == DISCOVERY for opened in openings):
         raise UserError(f"{session} holds only the gateway's own calls, and no request to replay")
     digests = {opened.config for opened in openings}
     configs = [found for digest in sorted(digests) if (found := await read_config(db, digest))]

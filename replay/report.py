@@ -1,7 +1,7 @@
 """Usage and cost, summed from the `attempts` projection."""
 
 import contextlib
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
@@ -30,6 +30,7 @@ from ledger.database import DATABASE_ERRORS, Connection, Database, describe
 from ledger.errors import LedgerError
 from ledger.schema import attempts
 from replay.repricing import RECORDED, Pricing, Tariffs, repriced
+from replay.sieve import Sieve
 
 Key = str | int | None
 
@@ -47,6 +48,7 @@ class Query:
     until: datetime | None = None  # exclusive
     zone: ZoneInfo = field(default_factory=lambda: ZoneInfo("UTC"))
     reprice: Tariffs | None = None  # None: the costs on record
+    sieve: Sieve = field(default_factory=Sieve)
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,10 +85,14 @@ class Row:
 
     def as_json(self) -> dict[str, Key]:
         values = {name: getattr(self.sums, name) for name in FIGURES}
-        return self.group | {
-            name: f"{value.normalize():f}" if isinstance(value, Decimal) else value
-            for name, value in values.items()
-        }
+        return self.group | {name: written(value) for name, value in values.items()}
+
+
+def written(value: Key | Decimal | datetime) -> Key:
+    """As it stands in JSON or CSV."""
+    if isinstance(value, Decimal):
+        return f"{value.normalize():f}"
+    return value.isoformat(timespec="seconds") if isinstance(value, datetime) else value
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,8 +109,14 @@ async def read_report(db: Database, query: Query) -> Report:
 
 
 @contextlib.asynccontextmanager
-async def open_snapshot(db: Database, query: Query) -> AsyncIterator["Snapshot"]:
+async def open_snapshot(
+    db: Database, query: Query, *, by_index: bool = False
+) -> AsyncIterator["Snapshot"]:
+    """`by_index` is for reading a few rows, where a scan is always a wrong guess."""
     settings = {"TimeZone": query.zone.key, "jit": "off", "work_mem": "16MB"}
+    settings["client_connection_check_interval"] = "1s"  # a query ends when its reader has left
+    if by_index:
+        settings |= {"random_page_cost": "1", "max_parallel_workers_per_gather": "0"}
     configured = select(*(func.set_config(name, value, True) for name, value in settings.items()))
     # Not `db.connection()`, which would blame the database for a file that cannot be written.
     connection = await db.connect()
@@ -144,22 +156,22 @@ class Snapshot:
 
     async def total(self, rows: list[Row]) -> Sums:
         """From the rows of any grouping, which saves reading every attempt again."""
-        [(repeats,)] = await self._all(self._repeats(()))
+        [(repeats,)] = await self.fetch(self._repeats(()))
         sums = {name: sum(getattr(row.sums, name) for row in rows) for name in FIGURES}
         return _row((), [sums["attempts"] + repeats, *list(sums.values())[1:]]).sums
 
-    async def rows(self, by: Sequence[str]) -> list[Row]:
+    async def rows(self, by: Sequence[str], *also: ColumnElement[bool]) -> list[Row]:
         """In calendar order, if they have one, and then the dearest first."""
-        return [_row(by, values) for values in await self._all(self._summed(by))]
+        return [_row(by, values) for values in await self.fetch(self.summed(by, *also))]
 
     async def quota(self) -> list[Row]:
         by = ("provider", "billing")
-        unmetered = self._summed(by, self._pricing.billing != "metered")
-        return [_row(by, values) for values in await self._all(unmetered)]
+        unmetered = self.summed(by, self._pricing.billing != "metered")
+        return [_row(by, values) for values in await self.fetch(unmetered)]
 
     async def row_batches(self, by: Sequence[str]) -> AsyncIterator[list[Row]]:
         """As `rows`, for more of them than memory should hold."""
-        async for batch in self._batches(self._summed(by)):
+        async for batch in self.batches(self.summed(by)):
             yield [_row(by, values) for values in batch]
 
     def attempt_batches(self, columns: Sequence[str]) -> AsyncIterator[Sequence[Any]]:
@@ -167,16 +179,18 @@ class Snapshot:
         a = self._selected().c
         as_text = {"operation": cast(a.operation, Text).label("operation_id")}
         chosen = select(*(as_text.get(name, a[name]) for name in columns))
-        return self._batches(chosen.order_by(a.started_at, a.operation, a.attempt))
+        return self.batches(chosen.order_by(a.started_at, a.operation, a.attempt))
 
-    async def _all(self, statement: Select[Any]) -> Sequence[Any]:
+    async def fetch(self, statement: Select[Any]) -> Sequence[Any]:
         with _reading():
             return await self._connection.fetch(*_compiled(statement))
 
-    async def _batches(self, statement: Select[Any]) -> AsyncIterator[Sequence[Any]]:
+    async def batches(
+        self, statement: Select[Any], size: int = _ROWS_PER_FETCH
+    ) -> AsyncGenerator[Sequence[Any], None]:
         with _reading():
             cursor = await self._connection.cursor(*_compiled(statement))
-            while batch := await cursor.fetch(_ROWS_PER_FETCH):
+            while batch := await cursor.fetch(size):
                 yield batch
 
     def _selected(self, *also: ColumnElement[bool]) -> Subquery:
@@ -195,7 +209,7 @@ class Snapshot:
             .subquery()
         )
 
-    def _summed(self, by: Sequence[str], *also: ColumnElement[bool]) -> Select[Any]:
+    def summed(self, by: Sequence[str], *also: ColumnElement[bool]) -> Select[Any]:
         """The keys, then the columns of `Sums`.
 
         Counting distinct operations would sort every attempt. Instead each attempt counts as one,
@@ -226,7 +240,7 @@ class Snapshot:
         sums = {name: func.coalesce(func.sum(parts.c[name]), 0) for name in FIGURES}
         calendar = [key for key in groups if key.name in _CALENDAR]
         return (
-            select(*groups, *sums.values())
+            select(*groups, *(total.label(name) for name, total in sums.items()))
             .group_by(*groups)
             .order_by(*calendar, sums["cost_usd"].desc(), *groups)
         )
@@ -253,7 +267,7 @@ def calendar_span(unit: str, text: str, zone: ZoneInfo) -> tuple[datetime, datet
 def _conditions(query: Query) -> list[ColumnElement[bool]]:
     """An attempt counts once it has ended, at the time when it started."""
     started = attempts.c.started_at
-    found: list[ColumnElement[bool]] = [attempts.c.outcome.is_not(None)]
+    found: list[ColumnElement[bool]] = [attempts.c.outcome.is_not(None), *query.sieve.on_attempts()]
     for name, values in query.only.items():
         if values and name in _CALENDAR:
             spans = (calendar_span(name, str(value), query.zone) for value in values)

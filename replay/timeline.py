@@ -128,6 +128,12 @@ class Thread:
     operations: list[Operation] = field(default_factory=list)
     sub_agents: list["Thread"] = field(default_factory=list)
 
+    def entries(self) -> "list[Operation | Thread]":
+        """Its operations and sub-agents, in the order in which they began."""
+        entries: list[Operation | Thread] = [*self.operations, *self.sub_agents]
+        entries.sort(key=lambda each: each.began_at if isinstance(each, Thread) else each.opened_at)
+        return entries
+
     def walk(self) -> Iterator["Thread"]:
         yield self
         for thread in self.sub_agents:

@@ -28,7 +28,7 @@ def command() -> None:
 @click.option("-o", "--output", type=FILE, required=True, help="The bundle to write.")
 def export(session: str, output: Path) -> None:
     """Write SESSION (its id, the start of it, or `last`) and its sub-agents to one file."""
-    from replay.bundle import pack
+    from replay.bundle import WARNING, pack
     from replay.exports import replacing
     from replay.history import resolve
     from replay.recording import read_recording, takes_of
@@ -45,11 +45,7 @@ def export(session: str, output: Path) -> None:
     click.echo(f"Wrote {output}: {len(takes):,} operations in {len(bundle):,} bytes.", err=True)
     if missing := sum(take.opened.request is None for take in takes):
         click.echo(f"{missing:,} of them have no stored content, and cannot be replayed.", err=True)
-    click.echo(
-        "It holds no key of the gateway's, but prompts and answers may hold secrets: "
-        "share it as you would the code that the agent read.",
-        err=True,
-    )
+    click.echo(WARNING, err=True)
 
 
 @command.command()

@@ -1,6 +1,5 @@
 """The cost workbook: one snapshot of the ledger, written in constant memory."""
 
-import asyncio
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -8,10 +7,12 @@ from typing import BinaryIO
 
 from ledger.database import Database
 from replay.exports import replacing
+from replay.history import SubjectKind
+from replay.listing.records import records
 from replay.report import Query, Snapshot, Sums, open_snapshot
 from replay.workbook.cells import EXCEL_ROWS, Book
 from replay.workbook.summary import write_summary
-from replay.workbook.tables import ATTEMPT_COLUMNS, AttemptTable, GroupTable
+from replay.workbook.tables import ATTEMPT_COLUMNS, GroupTable, RecordTable
 
 Progress = Callable[[int, int], None]  # the attempts written, and how many there are
 
@@ -30,8 +31,9 @@ async def print_workbook(
     out: BinaryIO,
     progress: Progress | None = None,
     sheet_rows: int = EXCEL_ROWS,
+    listed: SubjectKind | None = None,
 ) -> Sums:
-    # Cells are written in threads, so that a gateway which is asked for a workbook keeps serving.
+    """`listed` adds a sheet with that list."""
     with (
         tempfile.TemporaryDirectory(prefix="tallygate-", ignore_cleanup_errors=True) as scratch,
         Book(out, scratch, sheet_rows) as book,
@@ -40,25 +42,35 @@ async def print_workbook(
             providers = await snapshot.rows(["provider", "billing"])
             total = await snapshot.total(providers)
             days = await snapshot.rows(["day", "provider"])
-            await asyncio.to_thread(write_summary, book, query, total, providers, days)
+            write_summary(book, query, total, providers, days)
+            if listed:
+                await _write_list(book, snapshot, listed, query)
             groupings: list[Sequence[str]] = [["task"], ["provider", "model"]]
             if query.by and list(query.by) not in groupings:
                 groupings.append(query.by)
             for by in groupings:
                 await _write_groups(book, snapshot, by, total)
-            table, written = AttemptTable(book, query.zone), 0
+            table, written = RecordTable(book, "Attempts", ATTEMPT_COLUMNS, query.zone), 0
             async for batch in snapshot.attempt_batches(ATTEMPT_COLUMNS):
-                await asyncio.to_thread(table.extend, batch)
+                table.extend(batch)
                 written += len(batch)
                 if progress:
                     progress(written, total.attempts)
             table.finish()
-        await asyncio.to_thread(book.save)
+        book.save()
     return total
+
+
+async def _write_list(book: Book, snapshot: Snapshot, kind: SubjectKind, query: Query) -> None:
+    listed = records(snapshot, kind, query)
+    table = RecordTable(book, f"{kind.capitalize()}s", listed.selected_columns.keys(), query.zone)
+    async for batch in snapshot.batches(listed):
+        table.extend(batch)
+    table.finish()
 
 
 async def _write_groups(book: Book, snapshot: Snapshot, by: Sequence[str], total: Sums) -> None:
     table = GroupTable(book, by)
     async for rows in snapshot.row_batches(by):
-        await asyncio.to_thread(table.extend, rows)
+        table.extend(rows)
     table.finish_with(total)

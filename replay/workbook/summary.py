@@ -120,6 +120,9 @@ def _facts(query: Query, period: str) -> dict[str, str]:
     if query.reprice:
         prices = f"Repriced at the prices of {now:%Y-%m-%d}; not what was billed at the time"
     only = [f"{name}: {', '.join(map(str, each))}" for name, each in query.only.items() if each]
+    sieve = query.sieve
+    of_operations = {"outcome": sieve.outcome, "rescued": sieve.rescued, "search": sieve.search}
+    only += [f"{name}: {value}" for name, value in of_operations.items() if value]
     return {
         "Period": period,
         "Time zone": query.zone.key,

@@ -1,13 +1,15 @@
 """The sheets that are plain lists, which run on to further sheets when one is full."""
 
 from collections.abc import Sequence
-from datetime import date
+from datetime import date, datetime
 from typing import Any
 from zoneinfo import ZoneInfo
 
 from replay.report import Row, Sums
 from replay.workbook.cells import COUNT, DAY, TOTAL, UNSURE, Book
 
+_MOMENT = "yyyy-mm-dd hh:mm:ss"
+_MICRODOLLARS = '"$"#,##0.000000'
 _FIGURES = {
     "cost_usd": ("Cost (USD)", 16),
     "failed_cost_usd": ("Cost of failed (USD)", 14),
@@ -24,7 +26,7 @@ _FIGURES = {
 }
 # Heading, width, and number format; None for text.
 _COLUMNS: dict[str, tuple[str, int, str | None]] = {
-    "started_at": ("Started", 20, "yyyy-mm-dd hh:mm:ss"),
+    "started_at": ("Started", 20, _MOMENT),
     "day": ("Day", 12, DAY),
     "month": ("Month", 11, "yyyy-mm"),
     "task": ("Task", 36, None),
@@ -38,7 +40,7 @@ _COLUMNS: dict[str, tuple[str, int, str | None]] = {
     "outcome": ("Outcome", 12, None),
     "kind": ("Failure", 24, None),
     "usage_source": ("Usage", 11, None),
-    "cost_usd": ("Cost (USD)", 13, '"$"#,##0.000000'),
+    "cost_usd": ("Cost (USD)", 13, _MICRODOLLARS),
     "input_tokens": ("Input tokens", 12, COUNT),
     "cache_read_tokens": ("Cache read tokens", 12, COUNT),
     "cache_write_tokens": ("Cache write tokens", 12, COUNT),
@@ -48,7 +50,21 @@ _COLUMNS: dict[str, tuple[str, int, str | None]] = {
     "operation": ("Operation", 40, None),
 }
 ATTEMPT_COLUMNS = [name for name in _COLUMNS if name != "month"]
-_BEFORE_TEXT = ("started_at", "day", "key", "attempt", "web_searches")  # set left, to leave a gap
+# Those that only lists of tasks, sessions and operations have.
+_COLUMNS |= {
+    "opened_at": ("Opened", 20, _MOMENT),
+    "closed_at": ("Closed", 20, _MOMENT),
+    "first_at": ("First", 20, _MOMENT),
+    "last_at": ("Last", 20, _MOMENT),
+    "agent": ("Sub-agent", 20, None),
+    "requested_model": ("Requested model", 32, None),
+    "rescued": ("Rescued", 11, None),
+    "listed_operations": ("Listed operations", 13, COUNT),
+    "failed_operations": ("Failed operations", 13, COUNT),
+    "rescued_operations": ("Rescued operations", 13, COUNT),
+}
+# Set left, to leave a gap.
+_BEFORE_TEXT = ("started_at", "closed_at", "day", "key", "attempt", "web_searches")
 _LONGEST_NAME = 26  # Excel allows 31 characters, and a further sheet adds its number
 
 
@@ -122,13 +138,13 @@ class GroupTable(_Table):
             self._book.write_figure(self._sheet, at, place, sums, name, **look)
 
 
-class AttemptTable(_Table):
-    """Nothing but a heading and the attempts, so that a pivot table can take it as it is."""
+class RecordTable(_Table):
+    """Nothing but a heading and the records, so that a pivot table can take it as it is."""
 
-    def __init__(self, book: Book, zone: ZoneInfo) -> None:
+    def __init__(self, book: Book, title: str, names: Sequence[str], zone: ZoneInfo) -> None:
         columns, self._styles = [], []
-        for name in ATTEMPT_COLUMNS:
-            heading, width, pattern = _COLUMNS[name]
+        for name in names:
+            heading, width, pattern = _COLUMNS.get(name) or (*_FIGURES[name], _pattern(name))
             left = pattern is None or name in _BEFORE_TEXT
             columns.append((heading, width, left))
             self._styles.append(
@@ -136,22 +152,27 @@ class AttemptTable(_Table):
                 if pattern
                 else None
             )
-        super().__init__(book, "Attempts", columns)
-        self._zone = zone
+        super().__init__(book, title, columns)
+        self._zone, self._cost = zone, names.index("cost_usd")
         self._unpriced = book.style(**UNSURE, align="right")
 
-    def extend(self, attempts: Sequence[Any]) -> None:
-        styles, cost = self._styles, ATTEMPT_COLUMNS.index("cost_usd")
-        for started, day, *rest in attempts:
+    def extend(self, records: Sequence[Any]) -> None:
+        styles = self._styles
+        for record in records:
             at = self._next_row()
             sheet = self._sheet
-            local = started.astimezone(self._zone).replace(tzinfo=None)
-            sheet.write_datetime(at, 0, local, styles[0])
-            sheet.write_datetime(at, 1, day, styles[1])
-            for place, value in enumerate(rest, 2):
+            for place, value in enumerate(record):
                 if isinstance(value, str):
                     sheet.write_string(at, place, value)
+                elif isinstance(value, date):
+                    if isinstance(value, datetime):
+                        value = value.astimezone(self._zone).replace(tzinfo=None)
+                    sheet.write_datetime(at, place, value, styles[place])
                 elif value is not None:
                     sheet.write_number(at, place, float(value), styles[place])
-                elif place == cost:
+                elif place == self._cost:
                     sheet.write_string(at, place, "unpriced", self._unpriced)
+
+
+def _pattern(figure: str) -> str:
+    return _MICRODOLLARS if figure.endswith("usd") else COUNT

@@ -11,7 +11,7 @@ from smoke.bench import measures
 from smoke.bench.rig import running_provider
 
 QUICK = ["overhead", "streams", "uploads", "slow_reader"]
-ON_A_LEDGER = ["large_ledger", "commands"]
+ON_A_LEDGER = ["large_ledger", "commands", "console"]
 NAMES = [*QUICK, *ON_A_LEDGER, "memory"]
 
 
@@ -34,7 +34,7 @@ def main():
         "--ledger",
         type=lambda text: Path(text).resolve(),
         metavar="HOME",
-        help=f"a home filled by smoke.big_ledger, for {' and '.join(ON_A_LEDGER)}; it is added to",
+        help=f"a home filled by smoke.big_ledger, for {', '.join(ON_A_LEDGER)}; it is added to",
     )
     options = parser.parse_args()
     names = options.names or QUICK + (ON_A_LEDGER if options.ledger else [])

@@ -11,11 +11,13 @@ from datetime import date, timedelta
 from statistics import median
 
 from smoke.bench.load import Load
+from smoke.bench.pages import pages_of
 from smoke.bench.rig import BUDGETS, MeteredGateway
 from smoke.bench.workloads import FLOOD, HUGE, LARGE, PACED, SMALL, TICKING, TURN
 
 AT_ONCE = 16
 STALL_MS_MAX = 100
+PAGE_MS_MAX = 300
 
 
 @dataclass(frozen=True)
@@ -175,3 +177,31 @@ async def commands(provider_url, ledger):
             values |= {"DAY": str(day), "NEXT": str(day + timedelta(days=1))}
             words = [values.get(word, word) for word in shown.split()]
             yield under(f"`{shown}`", median(seconds(*words) for _ in range(3)), 1, "s", 2)
+
+
+async def console(provider_url, ledger):
+    with MeteredGateway(provider_url, ledger, BUDGETS) as gateway:
+        async with Load(gateway.start()) as load:
+
+            async def milliseconds(path):
+                began = time.perf_counter()
+                async with load.http.get(f"{gateway.url}/console{path}") as response:
+                    await response.read()
+                    response.raise_for_status()
+                return (time.perf_counter() - began) * 1000
+
+            async def download(path, seconds):
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(milliseconds(path), seconds)
+
+            for name, paths in pages_of(gateway).items():
+                times = {
+                    path: median([await milliseconds(path) for _ in range(3)]) for path in paths
+                }
+                slowest = max(times, key=times.get)
+                print(f"{times[slowest]:.0f} ms: /console{slowest}", file=sys.stderr)
+                what = name + (f", the slowest of {len(paths)}" if paths[1:] else "")
+                yield under(f"Console: {what}", times[slowest], PAGE_MS_MAX, "ms")
+            await load.repeat(SMALL, 200, AT_ONCE)
+            pause = await longest_pause_ms(load, download("/operations.xlsx", 30))
+            yield under("Longest pause of a stream beside a download", pause, STALL_MS_MAX, "ms")

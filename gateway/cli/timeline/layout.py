@@ -75,10 +75,8 @@ class Layout:
         self._told: set[Hashable] = set()
 
     def write(self, thread: Thread) -> None:
-        entries: list[Operation | Thread] = [*thread.operations, *thread.sub_agents]
-        entries.sort(key=lambda each: each.began_at if isinstance(each, Thread) else each.opened_at)
         familiar: list[Operation] = []
-        for entry in entries:
+        for entry in thread.entries():
             if isinstance(entry, Operation) and self._is_familiar(entry):
                 familiar.append(entry)
                 continue

@@ -1,0 +1,21 @@
+"""The ledger's pages: tasks, sessions and operations, and their downloads."""
+
+from functools import partial
+
+from gateway.console.history import details, lists
+from gateway.console.history.downloads import Downloads
+from gateway.console.site import Site
+from replay.history import KINDS
+
+
+def add_pages(site: Site) -> None:
+    site.add_templates(__name__)
+    downloads = Downloads()
+    for kind in KINDS:
+        site.get(f"/{kind}s", partial(lists.page, kind), title=f"{kind.capitalize()}s")
+        for form in ("csv", "xlsx"):
+            site.get(f"/{kind}s.{form}", partial(downloads.listing, kind, form))
+    site.get("/task", details.task)
+    site.get("/session", details.session)
+    site.get("/session.bundle", downloads.bundle)
+    site.get("/operation", details.operation)

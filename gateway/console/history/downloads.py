@@ -1,0 +1,117 @@
+"""Downloads. Each is written by a process of its own, so that its work and its memory are not
+the gateway's, and so that it can be ended at once when the browser leaves."""
+
+import asyncio
+import contextlib
+import os
+import pickle
+import re
+import shutil
+import sys
+import tempfile
+from asyncio.subprocess import PIPE, Process
+from collections.abc import AsyncIterator
+from datetime import UTC, datetime
+
+from gateway.console.history.view import filters_of, query_of
+from gateway.console.site import HEADERS, Turned
+from gateway.console.visit import Visit
+from gateway.runtime.logs import log
+from ledger.codec import clean
+from replay.exporter import REFUSED, Job, ListFile
+from replay.history import SubjectKind
+
+AT_ONCE_MAX = 3
+CHUNK_BYTES = 1 << 16
+# The headers wait this long for the first bytes, so that an early failure gets its own page.
+HEADERS_WAIT_S = 5
+TYPES = {
+    "csv": "text/csv; charset=utf-8",
+    "xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
+    "bundle": "application/octet-stream",
+}
+
+
+class Downloads:
+    def __init__(self) -> None:
+        self._turns = asyncio.Semaphore(AT_ONCE_MAX)
+
+    async def listing(self, kind: SubjectKind, form: str, visit: Visit) -> None:
+        wanted = ListFile(kind, form, query_of(filters_of(visit)))
+        await self._send(visit, wanted, f"{kind}s-{datetime.now(UTC):%Y-%m-%d}", form)
+
+    async def bundle(self, visit: Visit) -> None:
+        session = clean(visit.arg("id"))
+        name = re.sub(r"[^A-Za-z0-9]+", "-", f"session-{session}")[:60]
+        await self._send(visit, session, name, "bundle")
+
+    async def _send(self, visit: Visit, wanted: ListFile | str, name: str, form: str) -> None:
+        if self._turns.locked():
+            raise Turned(429, f"{AT_ONCE_MAX} downloads are running. Wait for one, or cancel it.")
+        home = visit.runtime.home
+        headers = HEADERS | {"content-disposition": f'attachment; filename="{name}.{form}"'}
+        async with self._turns, _exporter(Job(home.path, home.database_url, wanted)) as process:
+            first = asyncio.ensure_future(_next_chunk(process))
+            try:
+                if (await asyncio.wait([first], timeout=HEADERS_WAIT_S))[0]:
+                    first.result()
+                await _stream(visit, process, first, headers, TYPES[form])
+            finally:
+                first.cancel()
+
+
+async def _stream(
+    visit: Visit, process: Process, first: asyncio.Future[bytes], headers: dict[str, str], kind: str
+) -> None:
+    response = await visit.request.respond(headers=headers, content_type=kind)
+    try:
+        await response.send(b"", end_stream=False)
+        chunk = await first
+        while chunk:
+            await response.send(chunk)
+            chunk = await _next_chunk(process)
+    except BaseException as error:
+        # With a proper ending, the browser would keep half a file as if it were whole.
+        visit.request.transport.abort()  # type: ignore[attr-defined]
+        if isinstance(error, Turned):
+            log.warning("download failed", reason=str(error))
+        raise
+    await response.eof()
+
+
+async def _next_chunk(process: Process) -> bytes:
+    """Empty once the file is whole."""
+    assert process.stdout and process.stderr
+    if chunk := await process.stdout.read(CHUNK_BYTES):
+        return chunk
+    complaint = (await process.stderr.read()).decode(errors="replace").strip()
+    if (status := await process.wait()) == REFUSED:
+        raise Turned(400, complaint)
+    if status:
+        raise RuntimeError(f"the exporter ended with status {status}: {complaint}")
+    return b""
+
+
+@contextlib.asynccontextmanager
+async def _exporter(job: Job) -> AsyncIterator[Process]:
+    scratch = tempfile.mkdtemp(prefix="tallygate-")  # ours to remove, since it may be killed
+    try:
+        process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-c", "from replay.exporter import main; main()"),
+            stdin=PIPE,
+            stdout=PIPE,
+            stderr=PIPE,
+            env=os.environ | {"TMPDIR": scratch},
+            start_new_session=True,
+        )
+        try:
+            assert process.stdin
+            process.stdin.write(pickle.dumps(job))
+            process.stdin.close()
+            yield process
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                process.kill()
+            await process.communicate()
+    finally:
+        await asyncio.to_thread(shutil.rmtree, scratch, ignore_errors=True)

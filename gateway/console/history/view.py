@@ -1,0 +1,60 @@
+"""What a page's URL asks for, as a report's query and a place in a list."""
+
+import uuid
+from typing import get_args
+from zoneinfo import ZoneInfo
+
+from gateway.console.visit import Visit
+from gateway.server.identity import NAME_LENGTH_MAX
+from ledger.codec import clean
+from ledger.errors import UserError
+from ledger.events import Outcome
+from replay.listing.finding import Place
+from replay.periods import parse_moment
+from replay.report import Query
+from replay.sieve import RUNNING, Sieve
+
+ZONE = ZoneInfo("UTC")
+NAMES = ("task", "session", "client", "provider", "model")
+FILTERS = ("q", "since", "until", *NAMES, "outcome", "rescued")
+OUTCOMES = (*get_args(Outcome), RUNNING)
+
+
+def filters_of(visit: Visit) -> dict[str, str]:
+    return {name: clean(value) for name in FILTERS if (value := visit.arg(name)).strip()}
+
+
+def query_of(filters: dict[str, str]) -> Query:
+    since, until = (
+        parse_moment(name.capitalize(), filters[name], ZONE) if name in filters else None
+        for name in ("since", "until")
+    )
+    if since and until and since >= until:
+        raise UserError("Until is exclusive, so it must be later than Since")
+    sieve = Sieve(filters.get("outcome", ""), "rescued" in filters, filters.get("q", "").strip())
+    if sieve.outcome not in ("", *OUTCOMES):
+        raise UserError(f"Outcome: {sieve.outcome!r} is none of {', '.join(OUTCOMES)}")
+    if filters.get("rescued", "1") != "1":
+        raise UserError("Rescued: give rescued=1, or leave it out")
+    if len(sieve.search) > NAME_LENGTH_MAX:
+        raise UserError(f"Search: a name has at most {NAME_LENGTH_MAX} characters")
+    only = {name: [filters[name]] for name in NAMES if name in filters}
+    return Query(only=only, since=since, until=until, zone=ZONE, sieve=sieve)
+
+
+def cursor(place: Place | None) -> str | None:
+    return f"{place.at:%Y%m%dT%H%M%S.%f}_{place.id}" if place else None
+
+
+def place_of(visit: Visit) -> Place | None:
+    if not (text := visit.arg("before")):
+        return None
+    at, _, id = text.partition("_")
+    return Place(parse_moment("Before", at, ZONE), str(id_of("Before", id)))
+
+
+def id_of(label: str, text: str) -> uuid.UUID:
+    try:
+        return uuid.UUID(text.strip())
+    except ValueError:
+        raise UserError(f"{label}: {text!r} is not an id; was the link cut short?") from None

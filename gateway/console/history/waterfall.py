@@ -1,0 +1,60 @@
+"""An operation's waits, skips and attempts, placed on one axis of time. No I/O."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from gateway.narration import NOTICEABLE_WAIT_MS
+from replay.timeline import Attempt, Cooldown, Decision, Operation, Skip
+
+THINNEST = 0.006  # of the axis, so that an instant can be seen
+
+
+@dataclass(slots=True)
+class Bar:
+    step: Attempt | Skip | None  # None: a wait, or a decision that was made between attempts
+    start_ms: float
+    length_ms: float
+    then: list[Decision | Cooldown] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True)
+class Waterfall:
+    bars: list[Bar]
+    total_ms: float
+
+    def place(self, start_ms: float, length_ms: float) -> dict[str, str]:
+        """An SVG rectangle's attributes."""
+        width = max(length_ms / self.total_ms, THINNEST)
+        return {"x": f"{min(start_ms / self.total_ms, 1 - width):.2%}", "width": f"{width:.2%}"}
+
+
+def waterfall(operation: Operation, now: datetime) -> Waterfall:
+    def offset_ms(at: datetime) -> float:
+        return max((at - operation.opened_at).total_seconds() * 1000, 0)
+
+    end_ms = offset_ms(now) if operation.duration_ms is None else operation.duration_ms
+    bars: list[Bar] = []
+    for step in operation.steps:
+        start_ms = offset_ms(step.at)
+        match step:
+            case Attempt():
+                if step.waited_ms >= NOTICEABLE_WAIT_MS:
+                    _add_wait(bars, max(start_ms - step.waited_ms, 0), step.waited_ms)
+                length_ms = end_ms - start_ms if step.duration_ms is None else step.duration_ms
+                bars.append(Bar(step, start_ms, max(length_ms, 0)))
+            case Skip():
+                bars.append(Bar(step, start_ms, 0))
+            case Decision(attempt=None):
+                length_ms = min(step.delay_s * 1000, max(end_ms - start_ms, 0))
+                bars.append(Bar(None, start_ms, length_ms, [step]))
+            case _ if bars:
+                bars[-1].then.append(step)
+    return Waterfall(bars, max(end_ms, 1, *(bar.start_ms + bar.length_ms for bar in bars)))
+
+
+def _add_wait(bars: list[Bar], start_ms: float, length_ms: float) -> None:
+    """A wait that was decided on has its bar already."""
+    if bars and bars[-1].step is None:
+        bars[-1].start_ms, bars[-1].length_ms = start_ms, length_ms
+    else:
+        bars.append(Bar(None, start_ms, length_ms))

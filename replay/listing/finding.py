@@ -1,0 +1,111 @@
+"""Finding one page's rows, at a cost that depends neither on its depth nor on a filter's rarity."""
+
+import contextlib
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnElement, FromClause, Select, and_, case, literal, select, true, tuple_
+
+from ledger.schema import operations, sessions
+from replay.listing.conditions import index_checks, of_operations, of_sessions, probe
+from replay.report import Query, Snapshot
+from replay.sieve import Condition
+
+# How long before a period a page looks for operations that were still running in it.
+LONGEST_OPERATION = timedelta(hours=12)
+
+
+class Place(NamedTuple):
+    """Where a row stands in its list."""
+
+    at: datetime
+    id: str
+
+
+async def find_sessions(
+    snapshot: Snapshot, query: Query, before: Place | None, limit: int, *, one_per_task: bool
+) -> Sequence[Any]:
+    """With `one_per_task`, a task's latest session stands for it."""
+    s, later = sessions.alias(), sessions.alias()
+    checks = _has_operation(query, s)
+    if one_per_task:
+        follows = tuple_(later.c.last_at, later.c.id) > tuple_(s.c.last_at, s.c.id)
+        sibling = [later.c.task == s.c.task, follows, *of_sessions(query, later)]
+        checks.append(~probe(*sibling, _in_turn(_has_operation(query, later)), outer=s))
+    return await snapshot.fetch(
+        select(s, s.c.last_at.label("at"))
+        .where(*_candidates(query, s), *_before(s.c.last_at, s, before), _in_turn(checks))
+        .order_by(s.c.last_at.desc(), s.c.id.desc())
+        .limit(limit)
+    )
+
+
+async def find_operations(
+    snapshot: Snapshot, query: Query, before: Place | None, limit: int
+) -> Sequence[Any]:
+    o = operations.alias()
+    latest = (
+        select(o, o.c.opened_at.label("at"))
+        .where(*of_operations(query, o), *_recent(query, o.c.opened_at))
+        .where(*_before(o.c.opened_at, o, before))
+        .order_by(o.c.opened_at.desc(), o.c.id.desc())
+        .limit(limit)
+    )
+    if any(query.only.values()) or query.sieve.search or query.sieve.rescued:
+        return await _session_by_session(snapshot, query, latest, o, before, limit)
+    return await snapshot.fetch(latest)
+
+
+async def _session_by_session(
+    snapshot: Snapshot,
+    query: Query,
+    latest: Select[Any],
+    o: FromClause,
+    before: Place | None,
+    limit: int,
+) -> list[Any]:
+    """Takes sessions from the latest back, until none is left that could reach the page."""
+    s, found = sessions.alias(), list[Any]()
+    begun = [s.c.first_at <= before.at] if before else []
+    candidates = select(s.c.id, s.c.last_at).where(
+        *_candidates(query, s), *begun, *index_checks(query, s)
+    )
+    own = latest.where(o.c.session == s.c.session, o.c.task == s.c.task).correlate(s).lateral()
+    merged = select(own).select_from(s.join(own, true())).order_by(own.c.at.desc(), own.c.id.desc())
+    batches = snapshot.batches(candidates.order_by(s.c.last_at.desc()), 2 * limit)
+    async with contextlib.aclosing(batches):
+        async for batch in batches:
+            chosen = s.c.id.in_([row["id"] for row in batch])
+            found += await snapshot.fetch(merged.where(chosen).limit(limit))
+            found = sorted(found, key=lambda row: (row["at"], row["id"]), reverse=True)[:limit]
+            if len(found) == limit and found[-1]["at"] > batch[-1]["last_at"]:
+                break
+    return found
+
+
+def _candidates(query: Query, s: FromClause) -> list[Condition]:
+    return [*of_sessions(query, s), *_recent(query, s.c.last_at)]
+
+
+def _has_operation(query: Query, s: FromClause) -> list[Condition]:
+    o = operations.alias()
+    if not (chosen := of_operations(query, o)):
+        return []
+    own = [o.c.session == s.c.session, o.c.task == s.c.task, *_recent(query, o.c.opened_at)]
+    return [*index_checks(query, s), probe(*own, *chosen, outer=s)]
+
+
+def _in_turn(checks: list[Condition]) -> Condition:
+    """Each is tried only if those before it hold."""
+    if len(checks) < 2:
+        return and_(true(), *checks)
+    return case((checks[0], _in_turn(checks[1:])), else_=False)
+
+
+def _recent(query: Query, at: ColumnElement[datetime]) -> list[Condition]:
+    return [at >= literal(query.since) - LONGEST_OPERATION] if query.since else []
+
+
+def _before(at: ColumnElement[datetime], table: FromClause, place: Place | None) -> list[Condition]:
+    return [at <= place.at, (at < place.at) | (table.c.id < place.id)] if place else []

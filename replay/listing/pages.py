@@ -1,0 +1,125 @@
+"""A page of a list, with each line's figures."""
+
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass, field
+from typing import Any
+
+from sqlalchemy import ColumnElement, FromClause, Select, func, select
+
+from ledger.database import Database
+from ledger.schema import attempts, operations, sessions, spend
+from replay.audit import Burn
+from replay.history import SubjectKind
+from replay.listing.conditions import KEYS, of_operations
+from replay.listing.finding import Place, find_operations, find_sessions
+from replay.report import FIGURES, Query, Snapshot, open_snapshot
+from replay.sieve import Sieve
+
+CHOICES_MAX = 300
+Key = tuple[str, ...]
+
+
+@dataclass(slots=True)
+class Line:
+    place: Place
+    row: Any  # the operation's, or the session's; for a task, its latest session's
+    operations: int = 0
+    failed_operations: int = 0
+    rescued_operations: int = 0
+    burned: list[Burn] = field(default_factory=list)  # the dearest first
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    lines: list[Line]
+    next: Place | None  # None: this is the last page
+
+
+async def read_page(
+    db: Database, kind: SubjectKind, query: Query, before: Place | None, size: int
+) -> Listing:
+    async with open_snapshot(db, query, by_index=True) as snapshot:
+        if kind == "operation":
+            rows = await find_operations(snapshot, query, before, size + 1)
+        else:
+            by_task = kind == "task"
+            rows = await find_sessions(snapshot, query, before, size + 1, one_per_task=by_task)
+        lines = [Line(Place(row["at"], str(row["id"])), row) for row in rows[:size]]
+        if lines:
+            await _add_figures(snapshot, kind, query, lines)
+    return Listing(lines, lines[-1].place if len(rows) > size else None)
+
+
+async def read_choices(db: Database) -> dict[str, list[str]]:
+    """The clients, providers and models that there are to filter by."""
+    async with db.connection() as connection:
+        used = await connection.fetch("SELECT DISTINCT client, provider, model FROM spend")
+    return {
+        name: sorted({row[name] for row in used} - {""})[:CHOICES_MAX]
+        for name in ("client", "provider", "model")
+    }
+
+
+async def _add_figures(
+    snapshot: Snapshot, kind: SubjectKind, query: Query, lines: list[Line]
+) -> None:
+    keys = KEYS[kind]
+    columns = ["id"] if kind == "operation" else keys
+    by_key = {tuple(str(line.row[name]) for name in columns): line for line in lines}
+    names, whole = [key[0] for key in by_key], _takes_whole_tasks(query)
+    if kind != "operation":
+        for row in await snapshot.fetch(_counts(query, keys, names, whole)):
+            if line := by_key.get(tuple(row[: len(keys)])):
+                line.operations, line.failed_operations, line.rescued_operations = row[len(keys) :]
+    if whole and kind == "task":
+        burned = await _burned_by_tasks(snapshot, names)
+    else:
+        burned = await _burned(snapshot, keys, names)
+    for key, burn in burned:
+        if line := by_key.get(key):
+            line.burned.append(burn)
+
+
+def _takes_whole_tasks(query: Query) -> bool:
+    """Their running totals then serve, however long the tasks are."""
+    parts = any(values for name, values in query.only.items() if name != "task")
+    return not (parts or query.since or query.until or query.sieve != Sieve())
+
+
+def operation_counts(o: FromClause) -> list[ColumnElement[int]]:
+    return [
+        func.count().label("listed_operations"),
+        func.count().filter(o.c.outcome == "failed").label("failed_operations"),
+        func.count().filter(o.c.rescued).label("rescued_operations"),
+    ]
+
+
+def _counts(query: Query, keys: Key, names: list[str], whole: bool) -> Select[Any]:
+    table = sessions if whole else operations
+    groups = [table.c[name] for name in keys]
+    chosen = select(*groups).where(groups[0].in_(names)).group_by(*groups)
+    if whole:
+        counters = ("operations", "failed_operations", "rescued_operations")
+        return chosen.add_columns(*(_total(table, name) for name in counters))
+    return chosen.add_columns(*operation_counts(table)).where(*of_operations(query, table))
+
+
+def _total(table: FromClause, name: str) -> ColumnElement[Any]:
+    return func.sum(table.c[name]).cast(table.c[name].type).label(name)
+
+
+async def _burned(snapshot: Snapshot, keys: Key, names: list[str]) -> list[tuple[Key, Burn]]:
+    rows = await snapshot.rows([*keys, "provider", "model"], attempts.c[keys[0]].in_(names))
+    found: list[Sequence[Any]] = [[*map(str, r.group.values()), *astuple(r.sums)[1:]] for r in rows]
+    return [(tuple(each[: len(keys)]), Burn(*each[len(keys) :])) for each in found]
+
+
+async def _burned_by_tasks(snapshot: Snapshot, names: list[str]) -> list[tuple[Key, Burn]]:
+    groups = spend.c.task, spend.c.provider, spend.c.model
+    rows = await snapshot.fetch(
+        select(*groups, *(_total(spend, name) for name in FIGURES[1:]))
+        .where(spend.c.task.in_(names))
+        .group_by(*groups)
+        .order_by(func.sum(spend.c.cost_usd).desc(), *groups)
+    )
+    return [((task,), Burn(*rest)) for task, *rest in rows]

@@ -1,0 +1,52 @@
+"""The console's pages to time on a ledger that `smoke.big_ledger` filled."""
+
+import json
+import uuid
+from datetime import date
+from urllib.parse import urlencode
+
+
+def pages_of(gateway):
+    # A failed session is one of the ledger's own, since the benchmark's all succeed.
+    session = json.loads(gateway.output("show", "--failed", "--format", "json"))[0]["name"]
+    event = gateway.printed_events("--session", session)[0]
+    task, operation = event["task"], event["operation"]
+    days = [date.fromisoformat(row["day"]) for row in gateway.report("--by", "day")]
+    early, middle = days[1], days[len(days) // 2]
+    filters = [
+        {"since": "7d"},
+        {"since": early, "until": middle},
+        {"task": task},
+        {"client": "codex"},
+        {"provider": "groq"},
+        {"model": "gpt-5"},
+        {"outcome": "succeeded"},
+        {"outcome": "failed"},
+        {"rescued": 1},
+        {"q": "proj-12"},
+        {"q": operation[:13]},
+        {"provider": "zai", "client": "ci", "outcome": "failed", "until": middle},
+    ]
+    fruitless = [
+        {"q": "no such name"},
+        *({name: "none"} for name in ("task", "client", "provider", "model")),
+        {"provider": "groq", "model": "gpt-5"},
+        {"outcome": "cancelled"},
+        {"outcome": "failed", "rescued": 1},
+        {"until": "2001-01-01"},
+    ]
+    deep = [{"before": f"{day}_{uuid.UUID(int=0)}"} for day in (middle, early)]
+    pages = {f"`/console{path}`": [path] for path in ("", "/routes", "/providers", "/budgets")}
+    for path in ("/tasks", "/sessions", "/operations"):
+        pages[f"`{path}`"] = [path]
+        for name, queries in {
+            "filtered": filters,
+            "with no match": fruitless,
+            "far back": [place | each for place in deep for each in [{}, *filters]],
+        }.items():
+            pages[f"`{path}` {name}"] = [f"{path}?{urlencode(query)}" for query in queries]
+    return pages | {
+        "`/task`": [f"/task?{urlencode({'name': task})}"],
+        "`/session`": [f"/session?id={session}"],
+        "`/operation`": [f"/operation?id={operation}"],
+    }
