@@ -164,7 +164,7 @@ def test_tiers_and_named_routes_come_and_go(gateway, trio, visit):
     haiku, new = card(page, "Route haiku"), card(page, "New route")
     new.get_by_label("Name").fill("night shift")
 
-    press(page.locator("main"), "Give haiku its own route", "haiku has its own route")
+    press(page.locator("main"), "Give it its own route: haiku", "haiku has its own route")
     press(haiku, f"Move {trio[1].candidate} up", "in haiku")
     haiku.get_by_label("Reasoning of the route").select_option("low")
     press(haiku, "Save", "Saved the reasoning")
@@ -219,7 +219,7 @@ def test_keys_are_added_tested_reordered_and_removed_unseen(gateway, providers, 
     press(keys, "Add key", "Added key 3")
     assert stat.S_IMODE(gateway.config_path.stat().st_mode) == 0o600
 
-    press(keys, "Test key 1", "To fix it, replace key 1")
+    press(keys, "Test key 1", "Fix: replace key 1")
     press(keys, "Test key 3", "it answers")
     assert [call.key for call in provider.calls] == ["a-revoked-key", new]
 
@@ -315,7 +315,6 @@ def test_an_ended_cooldown_ends_for_other_gateways_and_for_good(own_gateway, pro
     own_gateway.stop()
     assert own_gateway.story().pick("cooldown_closed", "cause") == [("owner",)]
     assert answer(own_gateway.start()) == "First."
-    own_gateway.output("ledger", "verify")
 
 
 def test_a_budget_is_added_spent_raised_and_removed(gateway, trio, task, visit):

@@ -158,6 +158,15 @@ def test_a_usual_variable_stays_key_1_and_is_not_copied(desk):
     assert desk.open().source.config.providers["openai"].keys[0].number is None
 
 
+def test_a_password_in_an_address_makes_the_file_private_too(desk):
+    desk.file.write_text(OFFICE)
+    desk.file.chmod(0o644)
+
+    desk.edit(providers.set_address, "office", "http://me:p%40ssword@office.test/v1", [])
+
+    assert stat.S_IMODE(desk.file.stat().st_mode) == 0o600
+
+
 def test_a_removed_provider_takes_its_prices_along(desk):
     desk.file.write_text(f'{OFFICE}\n[prices."office/a"]\ninput = 1\noutput = 2\n\n[retry]\n')
 
@@ -167,7 +176,10 @@ def test_a_removed_provider_takes_its_prices_along(desk):
 @pytest.mark.parametrize(
     ("why", "edit"),
     [
-        ('unknown provider "ofice"; did you mean "office"', (routes.add_candidate, "default", "ofice/x")),
+        (
+            'unknown provider "ofice"; did you mean "office"',
+            (routes.add_candidate, "default", "ofice/x"),
+        ),
         ("should have the form", (routes.add_candidate, "default", "kimi")),
         ("invisible character at position 9", (routes.add_candidate, "default", "office/x\x1b")),
         ("office has no key 3", (routes.tune_candidate, "default", 0, 3, "inherit")),
@@ -180,16 +192,20 @@ def test_a_removed_provider_takes_its_prices_along(desk):
         ("key 2 of office already", (providers.add_key, "office", "team-key-2")),
         ("has whitespace at position 4", (providers.add_key, "office", "two words")),
     ],
-)  # fmt: skip
+)
 def test_a_mistake_is_named(desk, why, edit):
     desk.refuses(why, *edit)
 
 
 @pytest.mark.parametrize(
     ("amount", "unit", "limit"),
-    [("$2.50", "usd", Decimal("2.5")), (".5", "usd", Decimal("0.5")), ("1,000,000", "tokens", 10**6)]
+    [
+        ("$2.50", "usd", Decimal("2.5")),
+        (".5", "usd", Decimal("0.5")),
+        ("1,000,000", "tokens", 10**6),
+    ]
     + [(bad, "tokens", None) for bad in ("1,5", "0,500", "-1", "nan", "1e999", "", ".", "2.5")],
-)  # fmt: skip
+)
 def test_a_limit_is_read_as_people_type_it(amount, unit, limit):
     typed = dict.fromkeys(["provider", "model", "task", "client"], "")
     typed |= {"amount": amount, "unit": unit, "per": "day"}
@@ -242,9 +258,13 @@ def test_a_command_of_the_file_may_be_reordered_but_not_sent_elsewhere(desk):
         ("env:DATABRICKS_TOKEN", "databricks", {"parts": {"DATABRICKS_HOST": "elsewhere.test"}}),
         ("reads a variable", "new", {"base_url": "http://elsewhere.test/{TEAM_KEY}/v1"}),
         ("reads a variable", "new", {"base_url": "env:PRIVATE_URL"}),
-        ("reads a variable", "databricks", {"parts": {"DATABRICKS_HOST": "{TEAM_KEY}.test"}, "key": "k"}),
+        (
+            "reads a variable",
+            "databricks",
+            {"parts": {"DATABRICKS_HOST": "{TEAM_KEY}.test"}, "key": "k"},
+        ),
     ],
-)  # fmt: skip
+)
 def test_a_new_provider_gets_no_stored_secret(desk, why, name, options):
     desk.environ |= {
         "OPENAI_API_KEY": "usual-key-1",

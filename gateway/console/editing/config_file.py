@@ -4,6 +4,7 @@ import hmac
 import re
 import secrets
 from collections.abc import Collection
+from urllib.parse import unquote
 
 from gateway.config import files
 from gateway.config.home import MAX_FILE_BYTES, Home
@@ -51,7 +52,8 @@ class ConfigFile:
         except ConfigError as mistake:
             raise ConfigError(str(mistake).removeprefix("tallygate.toml: ")) from None
         check_edit(self.source, after, entered)
-        holds_key = any(entered) or any(secret in text for secret in after.config.secrets)
+        legible = text + unquote(text)  # a password in a URL may be escaped
+        holds_key = any(entered) or any(secret in legible for secret in after.config.secrets)
         content = files.Content(
             self._bom + text.replace("\n", self._line_end),
             files.PRIVATE if holds_key else self._content.mode,
