@@ -109,7 +109,7 @@ operations = Table(
     Column("rescued", Boolean, nullable=False, server_default="false"),
     Index("operations_task", "task"),
     Index("operations_session", "session", "opened_at"),
-    Index("operations_client", "session", text(f'"left"(client, {INDEXED_CHARACTERS})')),
+    Index("operations_client", text(f'"left"(client, {INDEXED_CHARACTERS})'), "session"),
     Index("operations_opened_at", "opened_at"),
     Index("operations_open", "writer", postgresql_where=text("outcome IS NULL")),
     Index(

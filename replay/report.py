@@ -116,7 +116,8 @@ async def open_snapshot(
     settings = {"TimeZone": query.zone.key, "jit": "off", "work_mem": "16MB"}
     settings["client_connection_check_interval"] = "1s"  # a query ends when its reader has left
     if by_index:
-        settings |= {"random_page_cost": "1", "max_parallel_workers_per_gather": "0"}
+        settings |= {"random_page_cost": "1", "enable_bitmapscan": "off"}
+        settings["max_parallel_workers_per_gather"] = "0"
     configured = select(*(func.set_config(name, value, True) for name, value in settings.items()))
     # Not `db.connection()`, which would blame the database for a file that cannot be written.
     connection = await db.connect()

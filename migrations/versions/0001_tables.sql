@@ -61,7 +61,7 @@ CREATE TABLE operations (
 CREATE INDEX operations_task ON operations (task);
 CREATE INDEX operations_session ON operations (session, opened_at);
 -- Here and in attempts_session, names are cut so that no entry is too long for its index.
-CREATE INDEX operations_client ON operations (session, left(client, 60));
+CREATE INDEX operations_client ON operations (left(client, 60), session);
 CREATE INDEX operations_opened_at ON operations (opened_at);
 CREATE INDEX operations_open ON operations (writer) WHERE outcome IS NULL;
 CREATE INDEX operations_parent ON operations (parent_session) WHERE parent_session IS NOT NULL;

@@ -3,7 +3,7 @@
 from sqlalchemy import FromClause, exists, func, literal_column, or_, select, true
 
 from ledger.codec import clean
-from ledger.schema import INDEXED_CHARACTERS, attempts, operations
+from ledger.schema import INDEXED_CHARACTERS, attempts, operations, spend
 from replay.history import SubjectKind
 from replay.report import Query
 from replay.sieve import Condition
@@ -34,6 +34,13 @@ def of_sessions(query: Query, s: FromClause) -> list[Condition]:
     found = [*named(query, s, "task", "session"), *query.sieve.on_sessions(s)]
     if query.until:
         found.append(s.c.first_at < query.until)
+    if called := named(query, spend, "provider", "model"):
+        o = operations.alias()
+        billed, unbilled = (
+            select(spend.c.task).where(*called),
+            select(o.c.task).where(o.c.outcome.is_(None)),
+        )
+        found.append(or_(s.c.task.in_(billed), s.c.task.in_(unbilled)))
     return found
 
 

@@ -71,7 +71,7 @@ async def _session_by_session(
     candidates = select(s.c.id, s.c.last_at).where(
         *_candidates(query, s), *begun, *index_checks(query, s)
     )
-    own = latest.where(o.c.session == s.c.session, o.c.task == s.c.task).correlate(s).lateral()
+    own = latest.where(_belongs(o, s)).correlate(s).lateral()
     merged = select(own).select_from(s.join(own, true())).order_by(own.c.at.desc(), own.c.id.desc())
     batches = snapshot.batches(candidates.order_by(s.c.last_at.desc()), 2 * limit)
     async with contextlib.aclosing(batches):
@@ -92,8 +92,13 @@ def _has_operation(query: Query, s: FromClause) -> list[Condition]:
     o = operations.alias()
     if not (chosen := of_operations(query, o)):
         return []
-    own = [o.c.session == s.c.session, o.c.task == s.c.task, *_recent(query, o.c.opened_at)]
+    own = [_belongs(o, s), *_recent(query, o.c.opened_at)]
     return [*index_checks(query, s), probe(*own, *chosen, outer=s)]
+
+
+def _belongs(o: FromClause, s: FromClause) -> Condition:
+    """Not `=` for the task, or its index might be read: a task can be vast."""
+    return (o.c.session == s.c.session) & o.c.task.is_not_distinct_from(s.c.task)
 
 
 def _in_turn(checks: list[Condition]) -> Condition:

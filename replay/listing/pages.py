@@ -1,7 +1,7 @@
 """A page of a list, with each line's figures."""
 
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass, field
+from dataclasses import astuple, dataclass, field, replace
 from typing import Any
 
 from sqlalchemy import ColumnElement, FromClause, Select, func, select
@@ -38,7 +38,8 @@ class Listing:
 async def read_page(
     db: Database, kind: SubjectKind, query: Query, before: Place | None, size: int
 ) -> Listing:
-    async with open_snapshot(db, query, by_index=True) as snapshot:
+    # `_burned` applies the sieve, to the page's own operations alone.
+    async with open_snapshot(db, replace(query, sieve=Sieve()), by_index=True) as snapshot:
         if kind == "operation":
             rows = await find_operations(snapshot, query, before, size + 1)
         else:
@@ -74,7 +75,7 @@ async def _add_figures(
     if whole and kind == "task":
         burned = await _burned_by_tasks(snapshot, names)
     else:
-        burned = await _burned(snapshot, keys, names)
+        burned = await _burned(snapshot, query.sieve, keys, names)
     for key, burn in burned:
         if line := by_key.get(key):
             line.burned.append(burn)
@@ -108,8 +109,14 @@ def _total(table: FromClause, name: str) -> ColumnElement[Any]:
     return func.sum(table.c[name]).cast(table.c[name].type).label(name)
 
 
-async def _burned(snapshot: Snapshot, keys: Key, names: list[str]) -> list[tuple[Key, Burn]]:
-    rows = await snapshot.rows([*keys, "provider", "model"], attempts.c[keys[0]].in_(names))
+async def _burned(
+    snapshot: Snapshot, sieve: Sieve, keys: Key, names: list[str]
+) -> list[tuple[Key, Burn]]:
+    chosen = [attempts.c[keys[0]].in_(names)]
+    if keys != KEYS["operation"] and (sifted := sieve.on_operations(operations)):
+        own = select(operations.c.id).where(operations.c[keys[0]].in_(names), *sifted)
+        chosen = [attempts.c.operation.in_(own)]
+    rows = await snapshot.rows([*keys, "provider", "model"], *chosen)
     found: list[Sequence[Any]] = [[*map(str, r.group.values()), *astuple(r.sums)[1:]] for r in rows]
     return [(tuple(each[: len(keys)]), Burn(*each[len(keys) :])) for each in found]
 
