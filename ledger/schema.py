@@ -107,7 +107,7 @@ operations = Table(
     Column("kind", Text),
     Column("attempts", Integer, nullable=False, server_default="0"),  # set when it closes
     Column("rescued", Boolean, nullable=False, server_default="false"),
-    Index("operations_task", "task"),
+    Index("operations_task", "task", "outcome"),
     Index("operations_session", "session", "opened_at"),
     Index("operations_client", text(f'"left"(client, {INDEXED_CHARACTERS})'), "session"),
     Index("operations_opened_at", "opened_at"),

@@ -161,9 +161,9 @@ class Snapshot:
         sums = {name: sum(getattr(row.sums, name) for row in rows) for name in FIGURES}
         return _row((), [sums["attempts"] + repeats, *list(sums.values())[1:]]).sums
 
-    async def rows(self, by: Sequence[str], *also: ColumnElement[bool]) -> list[Row]:
+    async def rows(self, by: Sequence[str]) -> list[Row]:
         """In calendar order, if they have one, and then the dearest first."""
-        return [_row(by, values) for values in await self.fetch(self.summed(by, *also))]
+        return [_row(by, values) for values in await self.fetch(self.summed(by))]
 
     async def quota(self) -> list[Row]:
         by = ("provider", "billing")
@@ -216,6 +216,21 @@ class Snapshot:
         Counting distinct operations would sort every attempt. Instead each attempt counts as one,
         and the few that follow another of their operation in the same group are taken off again.
         """
+        parts = union_all(
+            self.tallied(by, *also),
+            self._repeats(by, *also).add_columns(*(literal_column("0") for _ in FIGURES[1:])),
+        ).subquery()
+        groups = [parts.c[name] for name in by]
+        sums = {name: func.coalesce(func.sum(parts.c[name]), 0) for name in FIGURES}
+        calendar = [key for key in groups if key.name in _CALENDAR]
+        return (
+            select(*groups, *(total.label(name) for name, total in sums.items()))
+            .group_by(*groups)
+            .order_by(*calendar, sums["cost_usd"].desc(), *groups)
+        )
+
+    def tallied(self, by: Sequence[str], *also: ColumnElement[bool]) -> Select[Any]:
+        """As `summed`, but in no order, and with each attempt counted as an operation."""
         a = self._selected(*also).c
         failed = a.outcome == "failed"
         figures = [
@@ -233,18 +248,7 @@ class Snapshot:
         ]
         keys = [a[name] for name in by]
         named = (figure.label(name) for name, figure in zip(FIGURES, figures, strict=True))
-        parts = union_all(
-            select(*keys, *named).group_by(*keys),
-            self._repeats(by, *also).add_columns(*(literal_column("0") for _ in FIGURES[1:])),
-        ).subquery()
-        groups = [parts.c[name] for name in by]
-        sums = {name: func.coalesce(func.sum(parts.c[name]), 0) for name in FIGURES}
-        calendar = [key for key in groups if key.name in _CALENDAR]
-        return (
-            select(*groups, *(total.label(name) for name, total in sums.items()))
-            .group_by(*groups)
-            .order_by(*calendar, sums["cost_usd"].desc(), *groups)
-        )
+        return select(*keys, *named).group_by(*keys)
 
     def _repeats(self, by: Sequence[str], *also: ColumnElement[bool]) -> Select[Any]:
         """The keys, then what to add to a group's attempts to get its operations."""

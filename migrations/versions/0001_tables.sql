@@ -58,7 +58,7 @@ CREATE TABLE operations (
     attempts integer NOT NULL DEFAULT 0,
     rescued boolean NOT NULL DEFAULT false
 );
-CREATE INDEX operations_task ON operations (task);
+CREATE INDEX operations_task ON operations (task, outcome);
 CREATE INDEX operations_session ON operations (session, opened_at);
 -- Here and in attempts_session, names are cut so that no entry is too long for its index.
 CREATE INDEX operations_client ON operations (left(client, 60), session);

@@ -31,7 +31,7 @@ async def find_sessions(
     checks = _has_operation(query, s)
     if one_per_task:
         follows = tuple_(later.c.last_at, later.c.id) > tuple_(s.c.last_at, s.c.id)
-        sibling = [later.c.task == s.c.task, follows, *of_sessions(query, later)]
+        sibling = [later.c.task == s.c.task, follows, *query.sieve.on_sessions(later)]
         checks.append(~probe(*sibling, _in_turn(_has_operation(query, later)), outer=s))
     return await snapshot.fetch(
         select(s, s.c.last_at.label("at"))

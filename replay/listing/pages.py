@@ -1,7 +1,6 @@
 """A page of a list, with each line's figures."""
 
-from collections.abc import Sequence
-from dataclasses import astuple, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from sqlalchemy import ColumnElement, FromClause, Select, func, select
@@ -116,9 +115,14 @@ async def _burned(
     if keys != KEYS["operation"] and (sifted := sieve.on_operations(operations)):
         own = select(operations.c.id).where(operations.c[keys[0]].in_(names), *sifted)
         chosen = [attempts.c.operation.in_(own)]
-    rows = await snapshot.rows([*keys, "provider", "model"], *chosen)
-    found: list[Sequence[Any]] = [[*map(str, r.group.values()), *astuple(r.sums)[1:]] for r in rows]
-    return [(tuple(each[: len(keys)]), Burn(*each[len(keys) :])) for each in found]
+    a = snapshot.tallied([*keys, "provider", "model"], *chosen).subquery().c
+    figures = (func.coalesce(a[name], 0).cast(spend.c[name].type) for name in FIGURES[1:])
+    rows = await snapshot.fetch(
+        select(*(a[name] for name in keys), a.provider, a.model, *figures).order_by(
+            a.cost_usd.desc().nulls_last(), a.provider, a.model
+        )
+    )
+    return [(tuple(map(str, row[: len(keys)])), Burn(*row[len(keys) :])) for row in rows]
 
 
 async def _burned_by_tasks(snapshot: Snapshot, names: list[str]) -> list[tuple[Key, Burn]]:

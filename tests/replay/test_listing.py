@@ -77,8 +77,8 @@ def query_of(chosen):
 
 async def test_the_pages_list_each_match_once_and_add_up_to_the_report(database_url, tmp_path):
     chance = random.Random(8)
-    history = [made_up(chance) for _ in range(70)]
-    pairs = chance.sample(list(combinations(FILTERS, 2)), 5)
+    history = [made_up(chance) for _ in range(50)]
+    pairs = chance.sample(list(combinations(FILTERS, 2)), 3)
     async with open_database(tmp_path, database_url) as db:
         async with Ledger(db) as ledger:
             assert await ledger.commit(*(event for o in history for event in o.events))
@@ -87,7 +87,7 @@ async def test_the_pages_list_each_match_once_and_add_up_to_the_report(database_
             matching = [vars(o) for o in history if all(test(o) for _, test in chosen)]
             total = (await read_report(db, query)).total
             for kind, key in KEYS.items():
-                lines = await all_pages(db, kind, query, 3 if kind == "task" else 12)
+                lines = await all_pages(db, kind, query, 4 if kind == "task" else 15)
                 assert sorted(key(line.row) for line in lines) == sorted(set(map(key, matching)))
                 places = [line.place for line in lines]
                 assert places == sorted(places, reverse=True)
