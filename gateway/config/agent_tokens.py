@@ -7,6 +7,7 @@ import hmac
 from functools import lru_cache
 
 CHALLENGE, PROOF = "x-tallygate-challenge", "x-tallygate-proof"  # headers of `/healthz`
+BUILT_IN_AGENT = "agent"
 # The clients that need no entry in the config, and that a budget may name all the same.
 AGENTS = (
     "aider", "antigravity", "claude-code", "claude-desktop", "claude-vscode", "cline", "codex",

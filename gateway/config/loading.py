@@ -6,6 +6,7 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from gateway.config.agent import AgentSettings, resolve_agent
 from gateway.config.agent_tokens import shared_part
 from gateway.config.credentials import COMMAND, fingerprint, read_secret
 from gateway.config.endpoints import HIDDEN, Access, check_protocol, complete
@@ -19,6 +20,7 @@ from gateway.config.references import (
     providers_in_use,
 )
 from gateway.config.resolved import Config, Key, Provider
+from gateway.config.section import stated
 from gateway.config.settings import (
     TIERS,
     ChainEntry,
@@ -26,7 +28,6 @@ from gateway.config.settings import (
     ProviderSettings,
     RouteSettings,
     Settings,
-    stated,
 )
 from gateway.config.shape import parse_toml, validate
 from gateway.protocols.quirks import Quirks
@@ -62,7 +63,8 @@ def config_from_public(public: Mapping[str, Any], source: str = "the recorded co
         for name in providers_in_use(settings):
             if name not in settings.providers:
                 raise ConfigError(f"{place('providers', name)}: is missing")
-        return _assemble(settings, available, {}, {}, None)
+        settings = settings.model_copy(update={"agent": AgentSettings()})
+        return _assemble(settings, available, {}, {}, None, {})
 
 
 @contextlib.contextmanager
@@ -93,7 +95,7 @@ def _resolve(settings: Settings, environ: Mapping[str, str], owner_token: str | 
     tokens = _client_tokens(settings, environ, owner_token)
     clients = dict.fromkeys(tokens, ClientSettings(token=HIDDEN))
     settings = settings.model_copy(update={"providers": sections, "clients": clients})
-    return _assemble(settings, available, access, tokens, owner_token)
+    return _assemble(settings, available, access, tokens, owner_token, environ)
 
 
 def _routes_from(environ: Mapping[str, str], settings: Settings) -> dict[str, RouteSettings]:
@@ -133,14 +135,16 @@ def _assemble(
     access: Mapping[str, Access],
     tokens: dict[str, str],
     owner_token: str | None,
+    environ: Mapping[str, str],
 ) -> Config:
-    """`settings` is complete by now, and holds no secret."""
+    """`settings` is complete by now, and holds no secret outside `agent`."""
     check_key_numbers(settings)
     providers = {
         name: _provider(name, settings, access.get(name), configured=name not in available)
         for name in settings.providers
     }
-    secrets = {secret for each in access.values() for secret in each.secrets}
+    agent, secrets = resolve_agent(settings.agent, environ)
+    secrets |= {secret for each in access.values() for secret in each.secrets}
     secrets |= {*tokens.values(), *([owner_token, shared_part(owner_token)] if owner_token else [])}
     public = _public(settings, available)
     return Config(
@@ -151,6 +155,7 @@ def _assemble(
         secrets=tuple(sorted(secrets - {""}, key=lambda secret: (-len(secret), secret))),
         public=public,
         digest=hashlib.sha256(json.dumps(public, sort_keys=True).encode()).hexdigest()[:16],
+        agent=agent,
     )
 
 

@@ -3,7 +3,8 @@
 import re
 
 from gateway.config.resolved import Config, Model, Provider
-from gateway.config.settings import ModelSettings, PriceSettings, stated
+from gateway.config.section import stated
+from gateway.config.settings import ModelSettings, PriceSettings
 from gateway.protocols.quirks import Quirks
 from gateway.providers.catalog import model_quirks
 from replay.billing import Rates, Tariff

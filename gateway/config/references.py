@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from gateway.config.agent_tokens import AGENTS
+from gateway.config.agent_tokens import AGENTS, BUILT_IN_AGENT
 from gateway.config.mistakes import ConfigError, place, quoted, suggestion
 from gateway.config.settings import Budget, Settings
 from gateway.providers.catalog import catalog
@@ -75,7 +75,7 @@ def _check_budget(settings: Settings, budget: Budget, where: str) -> None:
     # A budget for a misspelt name would never stop anything.
     if budget.provider is not None and budget.provider != "*":
         _check_provider(settings, budget.provider, f"{where}.provider")
-    clients = [OWNER, *AGENTS, *settings.clients]
+    clients = [OWNER, BUILT_IN_AGENT, *AGENTS, *settings.clients]
     if budget.client is not None and budget.client not in ("*", *clients):
         hint = suggestion(budget.client, clients)
         raise ConfigError(f"{where}.client: unknown client {quoted(budget.client)}{hint}")

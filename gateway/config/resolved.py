@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from gateway.config.agent import AgentSettings
 from gateway.config.key_command import KeyCommand
 from gateway.config.settings import RateLimit, Settings, Timeouts
 from gateway.protocols.quirks import Quirks
@@ -55,3 +56,4 @@ class Config:
     secrets: tuple[str, ...] = field(repr=False)  # every key, token and secret header
     public: dict[str, Any]  # without secrets, and enough to route the same way again
     digest: str  # of `public`
+    agent: AgentSettings = field(repr=False)  # with its variables read

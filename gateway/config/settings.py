@@ -1,10 +1,12 @@
 """The shape of `tallygate.toml`."""
 
 from decimal import Decimal
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BeforeValidator, Field
 
+from gateway.config.agent import AgentSettings
+from gateway.config.section import Count, Duration, Seconds, Section, listed
 from gateway.protocols.quirks import Quirks
 from ledger.events import Billing
 
@@ -12,30 +14,14 @@ TIERS = ("fable", "opus", "sonnet", "haiku")
 
 Reasoning = Literal["off", "client", "low", "medium", "high", "xhigh", "max"]
 InheritedReasoning = Literal[Reasoning, "inherit"]
-Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-Duration = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-Count = Annotated[int, Field(ge=1)]
 Money = Annotated[Decimal, Field(ge=0, le=10**12, decimal_places=18)]
 
 
-def stated(section: BaseModel) -> dict[str, Any]:
-    """The settings that were written down, as against left to their defaults."""
-    return {name: getattr(section, name) for name in section.model_fields_set}
-
-
-def _listed(value: object) -> object:
-    return [value] if isinstance(value, str) else value
-
-
 def _chain(value: object) -> object:
-    entries = _listed(value)
+    entries = listed(value)
     if not isinstance(entries, list):
         return value
     return [{"model": entry.strip()} if isinstance(entry, str) else entry for entry in entries]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
 
 class Timeouts(Section):
@@ -52,7 +38,7 @@ class RateLimit(Section):
 class ProviderSettings(Section):
     protocol: str | None = None
     base_url: str | None = None
-    keys: Annotated[list[str] | None, BeforeValidator(_listed)] = None
+    keys: Annotated[list[str] | None, BeforeValidator(listed)] = None
     max_concurrency: Count | None = None
     rate_limit: RateLimit | None = None
     billing: Billing | None = None
@@ -133,3 +119,4 @@ class Settings(Section):
     cooldown: Cooldown = Cooldown()
     timeouts: Timeouts = Timeouts()
     ledger: LedgerSettings = LedgerSettings()
+    agent: AgentSettings = Field(AgentSettings(), exclude=True)  # no part of a recording

@@ -1,0 +1,1 @@
+"""The built-in agent. It reaches models only through the attempt loop."""

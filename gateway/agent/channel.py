@@ -1,0 +1,66 @@
+"""All that a session knows of a terminal, a page or a bot: it can be told things."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+
+@dataclass(frozen=True, slots=True)
+class Heard:
+    """A user's message has entered the conversation, at once or from the queue."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Drafted:
+    """More of the message being written, for a preview. The same text follows as `Said`."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Said:
+    """A message of the model's or, with block streaming, some blocks of one."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class ToolStarted:
+    """Tools run one at a time, so output and an ending belong to the last one started."""
+
+    name: str
+    summary: str
+
+
+@dataclass(frozen=True, slots=True)
+class ToolOutput:
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class ToolEnded:
+    result: str
+    failed: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    """The runtime's own words, such as a command's reply."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Ended:
+    """A run is over. Another follows if messages wait."""
+
+    problem: str | None = None
+
+
+Event = Heard | Drafted | Said | ToolStarted | ToolOutput | ToolEnded | Notice | Ended
+
+
+class Channel(Protocol):
+    def tell(self, event: Event) -> None:
+        """Must neither block nor raise: a channel that is slow keeps a queue of its own."""

@@ -1,0 +1,94 @@
+"""The lines of a transcript. Message content is in the form of Anthropic's Messages blocks."""
+
+import secrets
+from datetime import UTC, datetime
+from functools import partial
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field, TypeAdapter
+
+VERSION = 1
+
+
+class Line(BaseModel, frozen=True):
+    type: str
+    id: str = Field(default_factory=partial(secrets.token_hex, 8))
+    timestamp: datetime = Field(default_factory=partial(datetime.now, UTC))
+
+
+class Header(Line, frozen=True):
+    """The first line. Its id is the session's."""
+
+    type: Literal["session"] = "session"
+    version: int = VERSION
+    cwd: str
+
+
+class Briefing(Line, frozen=True):
+    """The system prompt. Kept as it was on the first turn, so that providers can cache it."""
+
+    type: Literal["briefing"] = "briefing"
+    cwd: str  # in another workspace, the session is briefed again
+    text: str
+
+
+class Queued(Line, frozen=True):
+    """A message that came during a run. It waits until a later line names it in `takes`."""
+
+    type: Literal["queued"] = "queued"
+    text: str
+
+
+class Dropped(Line, frozen=True):
+    type: Literal["dropped"] = "dropped"
+    takes: list[str]
+
+
+class User(Line, frozen=True):
+    type: Literal["user"] = "user"
+    text: str
+    task: str | None = None  # None: billed to the session
+    takes: list[str] = []
+
+
+class Call(BaseModel, frozen=True):
+    id: str
+    name: str
+    input: dict[str, Any]
+
+
+class Assistant(Line, frozen=True):
+    type: Literal["assistant"] = "assistant"
+    content: list[dict[str, Any]]
+    operation: str  # in the ledger, which knows who wrote which part and what it cost
+    model: str
+    usage: dict[str, int] = {}
+    stop_reason: str
+
+    @property
+    def text(self) -> str:
+        return "".join(block["text"] for block in self.content if block["type"] == "text")
+
+    @property
+    def calls(self) -> list[Call]:
+        return [Call.model_validate(b) for b in self.content if b["type"] == "tool_use"]
+
+
+class ToolResult(Line, frozen=True):
+    type: Literal["tool_result"] = "tool_result"
+    call_id: str
+    text: str
+    is_error: bool
+
+
+class Compaction(Line, frozen=True):
+    """For the model, the summary stands in for all messages before the first that is kept."""
+
+    type: Literal["compaction"] = "compaction"
+    summary: str
+    first_kept_id: str | None  # None: no earlier message is kept
+
+
+Message = User | Assistant | ToolResult
+Entry = Header | Briefing | Queued | Dropped | Message | Compaction
+ENTRY: TypeAdapter[Entry] = TypeAdapter(Annotated[Entry, Field(discriminator="type")])

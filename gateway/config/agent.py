@@ -1,0 +1,126 @@
+"""The `[agent]` table: its shape, its checks and its secrets."""
+
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field, StringConstraints
+
+from gateway.config.credentials import read_secret, read_value
+from gateway.config.mistakes import ConfigError, place, quoted, suggestion
+from gateway.config.section import Count, Duration, Seconds, Section, listed
+
+TOOL_GROUPS = {
+    "group:fs": ("read", "write", "edit", "apply_patch"),
+    "group:runtime": ("exec", "process"),
+}
+TOOLS = tuple(tool for group in TOOL_GROUPS.values() for tool in group)
+OFF = "The agent is off until a workspace is set: run `tallygate agent setup`."
+
+QueueMode = Literal["steer", "followup", "collect"]
+Names = Annotated[list[str], BeforeValidator(listed)]
+Folder = Annotated[str, StringConstraints(min_length=1, pattern=r"^[^\x00]*$")]
+Milliseconds = Annotated[int, Field(ge=0, le=3_600_000)]
+
+
+def _sandbox_mode(value: object) -> object:
+    return ("non-main" if value else "off") if isinstance(value, bool) else value
+
+
+def tools_named(pattern: str) -> list[str]:
+    pattern = pattern.strip().lower()
+    return [*TOOL_GROUPS.get(pattern, (tool for tool in TOOLS if fnmatchcase(tool, pattern)))]
+
+
+class ToolSettings(Section):
+    allow: Names = []  # empty: all
+    deny: Names = []
+    apply_patch: bool = False
+    output_max_chars: Annotated[int, Field(ge=200)] = 30_000
+    background_after_s: Seconds = 10.0
+    exec_timeout_s: Duration = 1800.0
+
+    def permitted(self) -> list[str]:
+        allowed = {tool for pattern in self.allow or ["*"] for tool in tools_named(pattern)}
+        allowed -= {tool for pattern in self.deny for tool in tools_named(pattern)}
+        return [t for t in TOOLS if t in allowed and (self.apply_patch or t != "apply_patch")]
+
+
+class SkillEntry(Section):
+    enabled: bool = True
+    env: dict[str, str] = Field({}, repr=False)
+
+
+class SkillSettings(Section):
+    allow_bundled: Names | None = None  # None: all
+    extra_dirs: Annotated[list[Folder], BeforeValidator(listed)] = []
+    entries: dict[str, SkillEntry] = {}
+
+
+class QueueSettings(Section):
+    mode: QueueMode = "collect"
+    debounce_ms: Milliseconds = 1000
+    cap: Count = 20
+    drop: Literal["old", "new", "summarize"] = "summarize"
+
+
+class BlockStreaming(Section):
+    enabled: bool = False
+    break_at: Literal["text_end", "message_end"] = "text_end"
+    min_chars: Count = 800
+    max_chars: Annotated[int, Field(ge=100)] = 1200
+    idle_ms: Milliseconds = 1000
+
+
+class TelegramSettings(Section):
+    token: str = Field(repr=False)
+    allow_from: Annotated[list[int | str], BeforeValidator(listed)]  # empty: nobody
+    base_url: Annotated[str, Field(pattern=r"^https?://\S+$")] = "https://api.telegram.org"
+
+
+class AgentSettings(Section):
+    workspace: Folder | None = None  # None: the agent is off
+    model: str = "default"
+    skip_bootstrap: bool = False
+    bootstrap_max_chars: Annotated[int, Field(ge=100)] = 20_000
+    max_turns: Count = 100
+    timeout_s: Duration = 600.0
+    sandbox: Annotated[Literal["off", "non-main", "all"], BeforeValidator(_sandbox_mode)] = "off"
+    workspace_root: Folder = "sandboxes"
+    tools: ToolSettings = ToolSettings()
+    skills: SkillSettings = SkillSettings()
+    queue: QueueSettings = QueueSettings()
+    block_streaming: BlockStreaming = BlockStreaming()
+    telegram: TelegramSettings | None = None
+
+
+def resolve_agent(
+    agent: AgentSettings, environ: Mapping[str, str]
+) -> tuple[AgentSettings, set[str]]:
+    """The settings with their variables read, and the secrets among them."""
+    _check(agent)
+    secrets, entries = set(), {}
+    for skill, entry in agent.skills.entries.items():
+        env = {
+            name: read_value(written, environ, place("agent", "skills", "entries", skill, name))
+            for name, written in (entry.env.items() if entry.enabled else ())
+        }
+        secrets |= {value for name, value in env.items() if value != entry.env[name].strip()}
+        entries[skill] = entry.model_copy(update={"env": env})
+    if telegram := agent.telegram:
+        token = read_secret(telegram.token, environ, "agent.telegram.token")
+        telegram = telegram.model_copy(update={"token": token})
+        secrets.add(token)
+    skills = agent.skills.model_copy(update={"entries": entries})
+    return agent.model_copy(update={"skills": skills, "telegram": telegram}), secrets
+
+
+def _check(agent: AgentSettings) -> None:
+    # A misspelt denial would deny nothing.
+    for setting, patterns in (("allow", agent.tools.allow), ("deny", agent.tools.deny)):
+        for pattern in patterns:
+            if not tools_named(pattern):
+                hint = suggestion(pattern, [*TOOLS, *TOOL_GROUPS])
+                raise ConfigError(f"agent.tools.{setting}: unknown tool {quoted(pattern)}{hint}")
+    if agent.block_streaming.min_chars > agent.block_streaming.max_chars:
+        raise ConfigError("agent.block_streaming.min_chars: is more than max_chars")

@@ -1,0 +1,22 @@
+"""What every table of `tallygate.toml` is made of."""
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Duration = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Count = Annotated[int, Field(ge=1)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+def stated(section: BaseModel) -> dict[str, Any]:
+    """The settings that were written down, as against left to their defaults."""
+    return {name: getattr(section, name) for name in section.model_fields_set}
+
+
+def listed(value: object) -> object:
+    return [value] if isinstance(value, str | int) else value
