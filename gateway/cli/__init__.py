@@ -25,6 +25,7 @@ COMMANDS = [
     "show",
     "ledger",
     "replay",
+    "agent",
 ]
 READERS = {"status", "report", "show", "ledger"}
 

@@ -17,8 +17,8 @@ def command(live: bool, host: str, port: int, form: str) -> None:
     """Check the config, the database and the port, and say what to fix."""
     import asyncio
 
-    from gateway.cli.tables import printable
     from gateway.config.home import Home
+    from gateway.printable import printable
     from gateway.setup.checks import check_all
 
     if live:

@@ -67,8 +67,8 @@ def _connect(agent: str, model: str, port: int, dry_run: bool) -> None:
 
 def settle(plan: "Plan", dry_run: bool) -> None:
     """Carries the plan out or shows it, and says what it means for each file."""
-    from gateway.cli.tables import printable
     from gateway.harnesses.lasting.preview import diff
+    from gateway.printable import printable
 
     if dry_run:
         for line in diff(plan):
@@ -87,7 +87,7 @@ def settle(plan: "Plan", dry_run: bool) -> None:
 
 
 def say(message: str) -> None:
-    from gateway.cli.tables import printable
+    from gateway.printable import printable
 
     click.echo(printable(message), err=True)
 

@@ -72,7 +72,7 @@ def command(wanted: tuple[str, ...], chain: tuple[str, ...], force: bool, print_
 
 
 def _say(message: str) -> None:
-    from gateway.cli.tables import printable
+    from gateway.printable import printable
 
     click.echo(printable(message), err=True)
 

@@ -82,7 +82,7 @@ def _tell_outage(cause: str) -> None:
 @text_or_json
 def verify(form: str) -> None:
     """Check event order, content hashes and bills. Exits with 1 if anything is wrong."""
-    from gateway.cli.tables import printable
+    from gateway.printable import printable
     from ledger.verify import verify
 
     with _progress() as progress:

@@ -27,7 +27,8 @@ def command(provider: str | None, form: str) -> None:
     import asyncio
     import logging
 
-    from gateway.cli.tables import print_table, printable
+    from gateway.cli.tables import print_table
+    from gateway.printable import printable
     from gateway.runtime.logs import configure_logs
 
     configure_logs(logging.ERROR)

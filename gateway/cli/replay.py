@@ -54,7 +54,7 @@ def export(session: str, output: Path) -> None:
 @click.option("--format", "form", type=click.Choice(["text", "json"]), default="text")
 def run(file: Path, other: Path | None, form: str) -> None:
     """Put a bundle through today's rules. The exit status is 1 if anything turns out otherwise."""
-    from gateway.cli.tables import printable
+    from gateway.printable import printable
     from gateway.rerun.session import rerun
     from gateway.rerun.what_if import WhatIf
     from gateway.rerun.wording import account
@@ -92,9 +92,9 @@ def _as_json(run: "Rerun") -> dict[str, Any]:
 )
 def serve(file: Path, port: int, strict: bool) -> None:
     """Answer a real client from a bundle. The client will run the recorded tool calls."""
-    from gateway.cli.tables import printable
     from gateway.config.home import Home
     from gateway.config.loading import config_from_public
+    from gateway.printable import printable
     from gateway.rerun.playback import Playback
     from gateway.rerun.session import rerun
     from gateway.rerun.wording import tool_calls

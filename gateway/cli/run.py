@@ -96,7 +96,7 @@ def _cost(sums: "Sums") -> str:
 
 
 def _say(*lines: str) -> None:
-    from gateway.cli.tables import printable
+    from gateway.printable import printable
 
     with contextlib.suppress(OSError):  # the terminal may have been closed
         click.echo("\n".join(map(printable, lines)), err=True)

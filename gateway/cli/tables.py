@@ -1,6 +1,5 @@
 """Tables for a terminal or a pipe, in which users' text stays text."""
 
-import re
 from collections.abc import Sequence
 from itertools import chain, zip_longest
 
@@ -10,14 +9,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from gateway.printable import printable
+
 _MOST_ROWS_TO_WRAP = 300  # rich takes about a millisecond a row
 _NARROWEST_TEXT = 6
-# Control characters, line separators, lone surrogates, and marks that reorder a line.
-_UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def printable(text: str) -> str:
-    return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def print_table(

@@ -1,0 +1,228 @@
+"""Queues, bounds and compaction, with the agent in this process on real providers and Postgres."""
+
+import asyncio
+import contextlib
+import json
+import os
+from unittest.mock import patch
+
+import pytest
+
+from e2e.kit.gateway import eventually
+from e2e.kit.script import Cut, Gate, HttpError, Thinking, ToolCall
+from gateway.agent.channel import Drafted, Ended, Heard, Notice, Said
+from gateway.agent.host import open_agent
+from gateway.runtime.live import Loaded, open_runtime
+
+TOO_LONG = HttpError(400, "prompt is too long")
+
+
+class Ear(list):
+    tell = list.append
+
+    def texts(self, kind):
+        return [event.text for event in self if isinstance(event, kind)]
+
+    @property
+    def problems(self):
+        return [event.problem for event in self if isinstance(event, Ended)]
+
+
+@pytest.fixture
+async def agent_on(own_gateway, tmp_path):
+    async def agent_on(*chain, **settings):
+        own_gateway.configure(*chain, agent={"workspace": str(tmp_path), **settings})
+        runtime = await stack.enter_async_context(open_runtime(Loaded.read()))
+        return await stack.enter_async_context(open_agent(runtime))
+
+    with patch.dict(os.environ, own_gateway.env, clear=True):
+        async with contextlib.AsyncExitStack() as stack:
+            yield agent_on
+
+
+async def ask(agent, *messages, name="main"):
+    ear = Ear()
+    for message in messages:
+        await agent.hear(name, message, ear)
+        await agent.session(name).idle()
+    return ear
+
+
+async def until(check):
+    await asyncio.to_thread(eventually, check, "the agent")
+
+
+@pytest.mark.parametrize(
+    ("queue", "heard"),
+    [
+        ({}, ["b\n\nc\n\nd"]),
+        ({"mode": "followup"}, ["b", "c", "d"]),
+        ({"mode": "steer"}, ["b\n\nc\n\nd"]),
+        ({"cap": 2, "drop": "old"}, ["c\n\nd"]),
+        ({"cap": 2, "drop": "new"}, ["b\n\nc"]),
+        (
+            {"cap": 1},
+            ["[The queue was full. Earlier messages dropped: 2. They began:]\n- b\n- c\n\nd"],
+        ),
+    ],
+)
+async def test_messages_that_come_during_a_run(agent_on, providers, queue, heard):
+    model, ear = providers.add("chat", [gate := Gate(), "One."], ["More."]), Ear()
+    agent = await agent_on(model, queue={"debounce_ms": 0, **queue})
+
+    await agent.hear("main", "a", ear)
+    await until(gate.reached.is_set)
+    for text in "bcd":
+        await agent.hear("main", text, ear)
+    gate.open()
+    await agent.session("main").idle()
+    await ask(agent, "z")
+
+    assert [call.turns[-1].text for call in model.calls] == ["a", *heard, "z"]
+    assert len(ear.texts(Notice)) == 3 - queue.get("cap", 3)
+
+
+async def test_the_queue_waits_for_quiet_and_answers_each_channel_apart(agent_on, providers):
+    model, first, second = providers.add("chat", ["Yes."]), Ear(), Ear()
+    agent = await agent_on(model, queue={"debounce_ms": 3_600_000})
+    await agent.hear("main", "a", first)
+    await agent.hear("main", "b", first)
+    await until(lambda: first.problems)
+    await agent.hear("main", "c", first)
+    await agent.hear("main", "d", second)
+    assert agent.session("main").waiting == ["b", "c", "d"]
+    await agent.close()
+
+    assert (await ask(await agent_on(model), "e")).texts(Heard)[0].count("Sent earlier") == 3
+
+    agent, first, second = await agent_on(model, queue={"debounce_ms": 10}), Ear(), Ear()
+    for text, ear in ("f", first), ("g", first), ("h", first), ("i", second):
+        await agent.hear("main", text, ear)
+    await agent.session("main").idle()
+    assert (first.texts(Heard), second.texts(Heard)) == (["f", "g\n\nh"], ["i"])
+
+
+async def test_stop_stats_and_clear(agent_on, providers, own_gateway):
+    model, ear = providers.add("anthropic", ["So far", Gate()], ["Again."]), Ear()
+    agent = await agent_on(model)
+    await agent.hear("main", "Begin.", ear)
+    await until(lambda: ear.texts(Drafted))
+    await agent.hear("main", "Never mind this.", ear)
+    await agent.hear("main", "/stop", ear)
+    later = await ask(agent, "/etc is a folder.", "/stats", "/clear", "Who am I?", " ")
+
+    assert (ear.texts(Said), ear.problems) == (["So far"], ["Stopped."])
+    assert ear.texts(Notice) == ["Dropped 1 waiting message."]
+    assert [turn.text for turn in model.calls[1].turns] == ["Begin.", "So far", "/etc is a folder."]
+    assert [turn.text for turn in model.calls[2].turns] == ["Who am I?"]
+    assert model.candidate in later.texts(Notice)[0]
+    assert "2 attempts" in later.texts(Notice)[0]
+    assert later.problems[-1] == "The message is empty."
+    assert own_gateway.story(session="main+2").pick("operation_closed", "outcome") == [
+        ("succeeded",)
+    ]
+
+
+async def test_two_processes_take_turns_at_a_session(agent_on, providers):
+    model, ear, late = providers.add("chat", [gate := Gate(), "One."], ["Two."]), Ear(), Ear()
+    first, second = await agent_on(model), await agent_on(model)
+    await first.hear("main", "a", ear)
+    await until(gate.reached.is_set)
+    await second.hear("main", "b", late)
+    await until(lambda: late.texts(Notice))
+    gate.open()
+    await second.session("main").idle()
+
+    assert [turn.text for turn in model.calls[1].turns[1:]] == ["a", "One.", "b"]
+
+
+async def test_turns_and_time_are_bounded(agent_on, providers):
+    endless = providers.add("chat", [ToolCall("read", {"path": "SOUL.md"})])
+    ear = await ask(await agent_on(endless, max_turns=3), "Go.")
+    assert (len(endless.calls), ear.problems) == (
+        3,
+        ["Stopped after 3 model calls (agent.max_turns)."],
+    )
+
+    ear = await ask(await agent_on(providers.add("chat", [Gate()]), timeout_s=0.2), "Go.")
+    assert ear.problems == ["Stopped after 0.2 s (agent.timeout_s)."]
+
+
+async def test_a_denied_tool_is_neither_offered_nor_run(agent_on, providers, tmp_path):
+    (tmp_path / "TOOLS.md").write_text("You may use exec.")
+    model = providers.add("chat", [ToolCall("exec", {"command": "touch made"})], ["Oh."])
+    await ask(await agent_on(model, tools={"deny": "group:runtime"}), "Go.")
+
+    assert model.calls[0].tools == ["read", "write", "edit"]
+    assert not (tmp_path / "made").exists()
+
+
+async def test_keys_reach_no_model_and_no_transcript(agent_on, providers, own_gateway):
+    model = providers.add(
+        "chat", [ToolCall("read", {"path": str(own_gateway.config_path)})], ["Ok"]
+    )
+    ear = await ask(await agent_on(model), f"My key is {model.keys[0]}.")
+
+    seen = model.calls[1].raw.decode()
+    stored = (own_gateway.home / "agents/main/sessions/main.jsonl").read_text()
+    assert "base_url" in seen
+    assert model.keys[0] not in seen + stored + repr(ear)
+
+
+async def test_the_briefing_is_fixed_and_signatures_go_back(agent_on, providers, tmp_path):
+    model = providers.add("anthropic", [Thinking("Hm.", "signed-1"), "One."], ["Two."])
+    agent = await agent_on(model)
+    await ask(agent, "a")
+    (tmp_path / "SOUL.md").write_text("Changed.")
+    await ask(agent, "b", "/clear", "c")
+
+    first, second, fresh = (call.body for call in model.calls)
+    assert first["system"] == second["system"]
+    assert second["messages"][1]["content"][0]["signature"] == "signed-1"
+    assert "Changed." in json.dumps(fresh["system"])
+
+
+async def test_blocks_go_out_before_the_message_ends_and_across_a_death(agent_on, providers):
+    paragraph = "All work and no play. " * 41 + "End."
+    dying = providers.add(
+        "chat", [f"{paragraph}\n\n{paragraph}", gate := Gate(), Cut()], [HttpError(529)]
+    )
+    backup, ear = providers.add("gemini", ["\n\nThat is all there is."]), Ear()
+    agent = await agent_on(dying, backup, block_streaming={"enabled": True, "idle_ms": 10})
+    await agent.hear("main", "Go.", ear)
+    await until(lambda: ear.texts(Said))
+    gate.open()
+    await agent.session("main").idle()
+
+    assert ear.texts(Said)[0] == paragraph
+    assert "\n\n".join(ear.texts(Said)) == f"{paragraph}\n\n{paragraph}\n\nThat is all there is."
+
+
+async def test_an_overflow_compacts_the_history_and_goes_on(agent_on, providers, tmp_path):
+    (tmp_path / "big.txt").write_text("a line of the big file\n" * 1000)
+    pages = []
+
+    def small_model(call):
+        if len(json.dumps(call.body["messages"][1:])) > 5000:
+            return [TOO_LONG]
+        if not call.tools:
+            pages.append(call.turns[-1].text)
+            return [f"Notes {len(pages)}."]
+        if call.turns[-1].text == "Read it.":
+            return [ToolCall("read", {"path": "big.txt"})]
+        return ["Fine."]
+
+    model = providers.add("chat", small_model)
+    agent = await agent_on(model)
+    ear = await ask(agent, "x" * 2000, "y" * 2000, "Read it.", "Thanks.")
+
+    assert ear.problems == [None] * 4
+    assert len(pages) == 2
+    assert "Notes 1." in pages[1]
+    summary, answer, thanks = (turn.text for turn in model.calls[-1].turns[1:])
+    assert summary.endswith("Notes 2.\n\nThe user's last message:\nRead it.")
+    assert (answer, thanks) == ("Fine.", "Thanks.")
+
+    ear = await ask(agent, "z" * 9000, "Sorry.", name="other")
+    assert "too large" in ear.problems[0]
+    assert ear.problems[1] is None

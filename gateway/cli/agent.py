@@ -1,0 +1,134 @@
+"""`tallygate agent`: the built-in agent, with no server."""
+
+import json
+import sys
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from gateway.agent.workplace import MAIN
+from ledger.errors import UserError
+
+if TYPE_CHECKING:
+    from gateway.agent.host import Agent
+    from gateway.runtime.live import Loaded
+
+
+@click.group("agent", invoke_without_command=True)
+@click.option("-m", "--message", metavar="TEXT", help="Answer this and exit; - reads stdin.")
+@click.option("--session", metavar="ID", default=MAIN, show_default=True, help="Start or resume.")
+@click.option(
+    "--task", metavar="NAME", help="What to bill. Default: the session's last, or itself."
+)
+@click.option("--format", "form", type=click.Choice(["text", "json"]), default="text")
+@click.pass_context
+def command(
+    context: click.Context, message: str | None, session: str, task: str | None, form: str
+) -> None:
+    """Talk to the built-in agent, or give it one message."""
+    if context.invoked_subcommand:
+        return
+    import logging
+
+    from gateway.agent.channels.terminal import Terminal
+    from gateway.agent.shelf import check_name
+    from gateway.harnesses.tasks import task_name
+
+    if form == "json" and message is None:
+        raise UserError("--format json needs --message")
+    check_name(session)
+    task = None if task is None else task_name(task, Path())
+    if message == "-":
+        message = sys.stdin.buffer.read().decode("utf-8-sig", errors="replace")
+    terminal = Terminal(prints_answers=form == "text")
+
+    async def talk(agent: "Agent") -> bool:
+        conversation = agent.session(session)
+        conversation.task = task
+        if message is None:
+            from gateway.agent.channels.keyboard import chat, has_keyboard, read_lines
+
+            await (chat if has_keyboard() else read_lines)(agent, session, terminal)
+            return has_keyboard() or terminal.problem is None
+        await agent.hear(session, message, terminal)
+        await conversation.idle()
+        if form == "json":
+            result = {"session": conversation.id, "text": terminal.latest}
+            click.echo(json.dumps(result | {"error": terminal.problem}))
+        return terminal.problem is None
+
+    _run(_loaded(), talk, logging.ERROR)
+
+
+@command.command()
+@click.option(
+    "--workspace",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The folder that it works in. Default: the one set already, or `workspace` in the home.",
+)
+def setup(workspace: Path | None) -> None:
+    """Turn the agent on, and write its workspace's missing files."""
+    from gateway.agent.setup import set_up
+    from gateway.config.home import Home
+    from gateway.printable import printable
+
+    for line in set_up(Home.locate(), workspace):
+        click.echo(printable(line), err=True)
+
+
+@command.command()
+def telegram() -> None:
+    """Run the Telegram bot alone. `serve` runs it too."""
+    import logging
+
+    from gateway.agent.channels.telegram import run_bot
+
+    loaded = _loaded()
+    if loaded.config.agent.telegram is None:
+        raise UserError("no bot is set up: give [agent.telegram] a token and allow_from")
+
+    async def poll(agent: "Agent") -> bool:
+        await run_bot(agent)
+        return True
+
+    _run(loaded, poll, logging.INFO)
+
+
+def _loaded() -> "Loaded":
+    from gateway.config.agent import OFF
+    from gateway.runtime.live import Loaded
+
+    loaded = Loaded.read()
+    if loaded.config.agent.workspace is None:
+        raise UserError(OFF)
+    return loaded
+
+
+def _run(loaded: "Loaded", work: Callable[["Agent"], Awaitable[bool]], log_level: int) -> None:
+    """A signal ends the work in good order: tools are stopped, and the ledger is flushed."""
+    import asyncio
+    import signal
+
+    from gateway.agent.host import open_agent
+    from gateway.runtime.live import open_runtime
+    from gateway.runtime.logs import configure_logs
+
+    async def main() -> int:
+        loop, received = asyncio.get_running_loop(), []
+        async with open_runtime(loaded) as runtime, open_agent(runtime) as agent:
+            working = asyncio.ensure_future(work(agent))
+
+            def stop(number: int) -> None:
+                received.append(number)
+                working.cancel()
+
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+                if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                    loop.add_signal_handler(number, stop, number)
+            await asyncio.wait([working])
+            return 128 + received[0] if received else int(not working.result())
+
+    configure_logs(log_level)
+    sys.exit(asyncio.run(main()))

@@ -1,0 +1,63 @@
+import pytest
+
+from gateway.agent.entries import Header, User
+from gateway.agent.shelf import Shelf, check_name
+from gateway.agent.transcript import Transcript, read_entries
+from ledger.errors import UserError
+
+ENTRIES = [Header(id="main", cwd="/w"), User(text="one\u2028\x00é"), User(text="twö")]
+LINES = [entry.model_dump_json().encode() for entry in ENTRIES]
+WHOLE = b"\n".join(LINES) + b"\n"
+
+
+def extended(file, content):
+    file.write_bytes(content)
+    transcript = Transcript.claim(file)
+    transcript.append(more := User(text="more"))
+    transcript.close()
+    *before, last = read_entries(file)
+    assert last == more
+    return before
+
+
+def test_a_cut_at_any_byte_keeps_every_whole_line(tmp_path):
+    for size in range(len(WHOLE) + 1):
+        whole = [entry for entry, line in zip(ENTRIES, LINES, strict=True) if line in WHOLE[:size]]
+        assert extended(tmp_path / "main.jsonl", WHOLE[:size]) == whole
+
+
+def test_a_file_that_an_editor_saved_opens(tmp_path):
+    saved = b"\xef\xbb\xbf" + WHOLE.replace(b"\n", b"\r\n\r\n")
+    assert extended(tmp_path / "main.jsonl", saved) == ENTRIES
+
+
+@pytest.mark.parametrize(
+    ("content", "complaint"),
+    [
+        (WHOLE.replace(b'"one', b"one"), "line 2 is not JSON"),
+        (WHOLE + b'{"type":"user"}\n', "line 4 is not an entry: text"),
+        (WHOLE.replace(b'"version":1', b'"version":2'), "newer Tallygate"),
+    ],
+)
+def test_other_damage_is_named_and_left_alone(tmp_path, content, complaint):
+    with pytest.raises(UserError, match=complaint):
+        extended(tmp_path / "main.jsonl", content)
+    assert (tmp_path / "main.jsonl").read_bytes() == content
+
+
+@pytest.mark.parametrize("name", ["", "..", "../x", "a/b", ".hidden", "a b", "a\n", "x" * 61])
+def test_a_name_that_is_no_plain_file_name_is_refused(name):
+    with pytest.raises(UserError, match="cannot name a session"):
+        check_name(name)
+
+
+def test_each_fresh_start_has_its_own_transcript(tmp_path):
+    shelf = Shelf(tmp_path)
+    shelf.create()
+    for _ in range(10):
+        shelf.current("v1.2").write_bytes(WHOLE)
+        shelf.start_afresh("v1.2")
+
+    assert shelf.start_afresh("v1.2").name == shelf.current("v1.2").name == "v1.2+11.jsonl"
+    assert shelf.current("v1.2+3").read_bytes() == WHOLE
+    assert shelf.names() == ["v1.2"]
