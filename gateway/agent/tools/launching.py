@@ -1,0 +1,71 @@
+"""How a command is started: in a plain shell, or under bubblewrap."""
+
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from gateway.agent.tools.job import Launch
+from gateway.agent.tools.outcome import Refusal
+from gateway.agent.workplace import Workplace
+
+NO_SANDBOX = "exec is refused in this sandboxed session, since bubblewrap (bwrap)"
+SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
+# The rest of /etc holds the machine's secrets, which an agent that runs as root could read.
+SETTINGS = (
+    *("alternatives", "ld.so.cache", "ld.so.conf", "ld.so.conf.d", "localtime", "os-release"),
+    *("passwd", "group", "nsswitch.conf", "hosts", "protocols", "services", "mime.types"),
+    *("fonts", "terminfo", "java*", "python3*", "perl", "ssl/certs", "ssl/openssl.cnf"),
+)
+
+
+def launch_of(command: str, place: Workplace, environ: Mapping[str, str]) -> Launch:
+    # Bash reads ~/.bashrc, and any keys in it, when it thinks that sshd started it.
+    shell = ["/bin/bash", "--norc"] if os.access("/bin/bash", os.X_OK) else ["/bin/sh"]
+    argv = [*shell, "-c", "--", command]
+    if not place.sandboxed:
+        return Launch(argv, place.root, environ)
+    root = str(place.root)
+    argv = [
+        _bubblewrap(place, environ),
+        *("--unshare-all", "--cap-drop", "ALL", "--die-with-parent"),
+        *_system(),
+        # Root needs no capability to write to /proc/sys.
+        *("--proc", "/proc", "--remount-ro", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"),
+        *_masks(environ),
+        *("--bind", root, root, "--remount-ro", "/", "--chdir", root, "--"),
+        *argv,
+    ]
+    # Bubblewrap itself is not confined, so no relative search path may lead it into the root.
+    return Launch(argv, Path("/"), {**environ, "HOME": root, "TMPDIR": "/tmp"}, sandboxed=True)
+
+
+def _bubblewrap(place: Workplace, environ: Mapping[str, str]) -> str:
+    folders = [
+        folder
+        for folder in map(Path, os.get_exec_path(environ))
+        if folder.is_absolute() and not Path(os.path.realpath(folder)).is_relative_to(place.root)
+    ]
+    if not (found := shutil.which("bwrap", path=os.pathsep.join(map(str, folders)))):
+        raise Refusal(f"{NO_SANDBOX} is not installed. The user can install it, on Linux.")
+    return found
+
+
+def _system() -> Iterator[str]:
+    for folder in map(Path, SYSTEM):
+        if folder.is_symlink():
+            yield from ("--symlink", str(folder.readlink()), str(folder))
+        else:
+            yield from ("--ro-bind-try", str(folder), str(folder))
+    for pattern in SETTINGS:
+        for path in Path("/etc").glob(pattern):
+            yield from ("--ro-bind-try", str(path), str(path))
+
+
+def _masks(environ: Mapping[str, str]) -> Iterator[str]:
+    """Covers a home that lies within a system folder, as /usr/src/app does in many images."""
+    for name in ("HOME", "TALLYGATE_HOME"):
+        if written := environ.get(name) or os.environ.get(name):
+            home = Path(os.path.realpath(written))
+            if home.is_dir() and any(str(folder) in SYSTEM for folder in home.parents):
+                yield from ("--tmpfs", str(home))

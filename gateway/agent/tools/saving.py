@@ -1,0 +1,124 @@
+"""Puts changes on the disk: each file whole, and all of them or none."""
+
+import errno
+import os
+import secrets
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from gateway.agent.confinement import opened_folder, require_regular
+from gateway.agent.tools.outcome import concerning
+from gateway.agent.workplace import Workplace
+
+
+class Content(NamedTuple):
+    data: bytes
+    like: os.stat_result | None  # the file whose mode and owner it takes
+
+
+def status_of(place: Workplace, path: Path) -> os.stat_result | None:
+    """Of a resolved path; None where there is nothing."""
+    with suppress(FileNotFoundError), opened_folder(place, path.parent) as folder:
+        return os.stat(path.name or ".", dir_fd=folder, follow_symlinks=False)
+    return None
+
+
+def replaceable(place: Workplace, path: Path) -> os.stat_result | None:
+    """As `status_of`, but refuses what a rename would replace and a write would not."""
+    if status := status_of(place, path):
+        require_regular(status, path)
+        if not os.access(path, os.W_OK):
+            raise PermissionError(errno.EACCES, "Is read-only")
+    return status
+
+
+def save(place: Workplace, changes: Mapping[Path, Content | None]) -> None:
+    """The paths are resolved, and None deletes. Drafts come first, since they fail most."""
+    with ExitStack() as tidying, ExitStack() as undoing:
+        saving, drafts = _Saving(place, tidying, undoing), {}
+        for path, content in changes.items():
+            if content:
+                with concerning(path):
+                    drafts[path] = saving.draft(path, content)
+        for path in changes:
+            with concerning(path):
+                saving.swap(path, drafts.get(path), undoable=len(changes) > 1)
+        undoing.pop_all()
+
+
+class _Saving:
+    def __init__(self, place: Workplace, tidying: ExitStack, undoing: ExitStack) -> None:
+        self._place, self._tidying, self._undoing = place, tidying, undoing
+
+    def draft(self, path: Path, content: Content) -> str:
+        self._make_folders(path.parent)
+        name, like = _spare_name(), content.like
+        with opened_folder(self._place, path.parent) as folder:
+            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+            descriptor = os.open(name, flags, 0o600 if like else 0o666, dir_fd=folder)
+        self._later(self._undoing, path, lambda folder: os.unlink(name, dir_fd=folder))
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(content.data)
+            file.flush()
+            if like:
+                with suppress(OSError):  # only root may give a file away
+                    os.fchown(descriptor, like.st_uid, like.st_gid)
+                os.fchmod(descriptor, like.st_mode & 0o777)
+            os.fsync(descriptor)
+        return name
+
+    def swap(self, path: Path, draft: str | None, *, undoable: bool) -> None:
+        with opened_folder(self._place, path.parent) as folder:
+            kept = undoable and self._keep_old(path, folder)
+            if draft:
+                _rename(folder, draft, path.name)
+                if not kept:
+                    self._later(self._undoing, path, lambda at: os.unlink(path.name, dir_fd=at))
+            else:
+                with suppress(FileNotFoundError):
+                    os.unlink(path.name, dir_fd=folder)
+
+    def _keep_old(self, path: Path, folder: int) -> bool:
+        spare = _spare_name()
+        try:
+            os.link(path.name, spare, src_dir_fd=folder, dst_dir_fd=folder, follow_symlinks=False)
+        except FileNotFoundError:
+            return False
+        except OSError:  # not every file system has hard links
+            require_regular(os.stat(path.name, dir_fd=folder, follow_symlinks=False), path)
+            _rename(folder, path.name, spare)
+        self._later(self._undoing, path, lambda at: _rename(at, spare, path.name))
+        self._later(self._tidying, path, lambda at: os.unlink(spare, dir_fd=at))
+        return True
+
+    def _make_folders(self, folder: Path) -> None:
+        missing = []
+        while not folder.exists() and folder != self._place.root.parent:
+            missing.append(folder)
+            folder = folder.parent
+        for each in reversed(missing):
+            self._make_folder(each)
+
+    def _make_folder(self, path: Path) -> None:
+        with suppress(FileExistsError), opened_folder(self._place, path.parent) as folder:
+            os.mkdir(path.name, dir_fd=folder)
+            self._later(self._undoing, path, lambda at: os.rmdir(path.name, dir_fd=at))
+
+    def _later(self, stack: ExitStack, path: Path, act: Callable[[int], None]) -> None:
+        """The folder is opened anew then, so that a large patch does not run out of descriptors."""
+
+        def attempt() -> None:
+            with suppress(OSError), opened_folder(self._place, path.parent) as folder:
+                act(folder)
+
+        stack.callback(attempt)
+
+
+def _spare_name() -> str:
+    return f".tallygate-{secrets.token_hex(8)}"
+
+
+def _rename(folder: int, old: str, new: str) -> None:
+    os.replace(old, new, src_dir_fd=folder, dst_dir_fd=folder)
