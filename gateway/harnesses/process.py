@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import shutil
 import signal
 import subprocess
@@ -11,16 +10,15 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from gateway.config.home import Home, read_text
+from gateway.config.home import Home
+from gateway.config.inheritance import without_secrets
 from gateway.config.loading import ConfigError, load_config
 from gateway.harnesses.declaration import Harness, Launch, Link, User
-from gateway.providers.catalog import catalog
 from ledger.errors import UserError
 
 LOOPBACK = ("127.0.0.1", "localhost")
 FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 PASSED_ON = (*FROM_KEYBOARD, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
-SECRET_LENGTH_MIN = 12  # a shorter key is a placeholder, and may be any variable's value by chance
 
 
 def find_program(harness: Harness) -> str:
@@ -34,7 +32,8 @@ def find_program(harness: Harness) -> str:
 def run_agent(harness: Harness, link: Link, home: Home, arguments: Sequence[str]) -> int:
     """Returns its exit status, as a shell would give it."""
     assert harness.launch
-    user = User(Path.home(), exempting_loopback(without_secrets(os.environ, home)), sys.platform)
+    inherited = without_secrets(os.environ, home, _secrets(home))
+    user = User(Path.home(), exempting_loopback(inherited), sys.platform)
     with tempfile.TemporaryDirectory(prefix="tallygate-", ignore_cleanup_errors=True) as folder:
         launch = harness.launch(link, user, Path(folder), arguments)
         _lay_out(launch)
@@ -56,19 +55,11 @@ def _lay_out(launch: Launch) -> None:
         raise UserError(f"cannot make {error.filename}: {error.strerror}") from error
 
 
-def without_secrets(environ: Mapping[str, str], home: Home) -> dict[str, str]:
-    names = {"TALLYGATE_TOKEN", "TALLYGATE_DATABASE_URL"}
-    names |= {name for listing in catalog().values() for name in listing.variables}
-    names |= set(re.findall(r"""["']env:\s*(\w+)""", read_text(home.config_file) or ""))
+def _secrets(home: Home) -> list[str]:
     secrets = [home.owner_token()]
     with contextlib.suppress(ConfigError):  # a running gateway may have keys that this shell lacks
         secrets += load_config(home).secrets
-    secrets = [secret for secret in secrets if len(secret) >= SECRET_LENGTH_MIN]
-    return {
-        name: value
-        for name, value in environ.items()
-        if name not in names and not any(secret in value for secret in secrets)
-    }
+    return secrets
 
 
 def exempting_loopback(environ: Mapping[str, str]) -> dict[str, str]:

@@ -1,0 +1,31 @@
+"""What `tallygate agent setup` does, apart from the terminal."""
+
+from pathlib import Path
+
+from gateway.agent.workspace import folder_at, furnish, preparing
+from gateway.config.home import Home
+from gateway.console.editing.config_file import ConfigFile
+from gateway.console.editing.splicing import put
+
+DEFAULT_WORKSPACE = "workspace"
+
+
+def set_up(home: Home, workspace: Path | None) -> list[str]:
+    """Returns lines for the user. With no `workspace`, one that is already set is kept."""
+    file = ConfigFile(home)
+    text, agent = file.source.text, file.source.config.agent
+    current = folder_at(agent.workspace or DEFAULT_WORKSPACE, home.path)
+    folder = folder_at(workspace, Path.cwd()) if workspace else current
+    if changed := agent.workspace is None or folder != current:
+        text = put(text, ("agent", "workspace"), str(folder))
+    with preparing(home):
+        written = furnish(home, folder, skip_bootstrap=agent.skip_bootstrap)
+    file.save(text)
+    lines = [f"The workspace is {folder}."]
+    if changed:
+        lines.append(f"Set agent.workspace in {home.config_file}.")
+    if written:
+        lines.append(f"Wrote {', '.join(written)}.")
+    elif agent.skip_bootstrap:
+        lines.append("Wrote no bootstrap files, as agent.skip_bootstrap is set.")
+    return lines

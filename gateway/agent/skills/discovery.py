@@ -1,0 +1,99 @@
+"""Finds the skills that a run may use."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from gateway.agent.reading import read_instructions
+from gateway.agent.shortening import shortened
+from gateway.agent.skills.gates import passes
+from gateway.agent.skills.manifest import Gates, parse_manifest
+from gateway.agent.workplace import Workplace
+from gateway.agent.workspace import folder_at
+from gateway.config.agent import SkillEntry, SkillSettings
+from gateway.config.mistakes import place, suggestion
+from gateway.config.resolved import Config
+from ledger.errors import UserError
+
+BUNDLED = Path(__file__).with_name("bundled")
+DESCRIPTION_CHARS_MAX = 1200
+
+
+@dataclass(frozen=True, slots=True)
+class Skill:
+    name: str
+    description: str
+    file: Path
+    user_invocable: bool
+    model_invocable: bool
+    gates: Gates
+
+
+def find_skills(
+    workspace: Path, home: Path, settings: SkillSettings, warnings: list[str]
+) -> list[Skill]:
+    """Those that the config enables, by name. The first folder to have a name keeps it."""
+    extra = [folder_at(written, home) for written in settings.extra_dirs]
+    warnings += [f"agent.skills.extra_dirs: no folder {f}" for f in extra if not f.exists()]
+    found: dict[str, Skill] = {}
+    for shelf in dict.fromkeys([workspace / "skills", home / "skills", BUNDLED, *extra]):
+        for skill in _skills_in(shelf, warnings):
+            found.setdefault(skill.name, skill)
+    warnings += [
+        f"{place('agent', 'skills', 'entries', name)}: no such skill{suggestion(name, found)}"
+        for name in settings.entries
+        if name not in found
+    ]
+    return [found[name] for name in sorted(found) if _enabled(found[name], settings)]
+
+
+def eligible(
+    skills: list[Skill], environ: Mapping[str, str], config: Config, *, sandboxed: bool
+) -> tuple[list[Skill], dict[str, str]]:
+    """Those that pass their gates, and `environ` with their variables. A sandbox gets none."""
+    passed, filled = [], dict(environ)
+    for skill in skills:
+        own = {} if sandboxed else config.agent.skills.entries.get(skill.name, SkillEntry()).env
+        if passes(skill.gates, _filling(environ, own), config, sandboxed=sandboxed):
+            passed.append(skill)
+            filled = _filling(filled, own)
+    return passed, filled
+
+
+def _filling(environ: Mapping[str, str], own: Mapping[str, str]) -> dict[str, str]:
+    return {**environ, **{name: value for name, value in own.items() if not environ.get(name)}}
+
+
+def _enabled(skill: Skill, settings: SkillSettings) -> bool:
+    allowed = settings.allow_bundled
+    if skill.file.is_relative_to(BUNDLED) and allowed is not None and skill.name not in allowed:
+        return False
+    return settings.entries.get(skill.name, SkillEntry()).enabled
+
+
+def _skills_in(shelf: Path, warnings: list[str]) -> Iterator[Skill]:
+    try:
+        folders = sorted(each for each in shelf.iterdir() if each.is_dir())
+    except FileNotFoundError:
+        return
+    except OSError as error:
+        warnings.append(f"Cannot read the skills in {shelf}: {error.strerror}")
+        return
+    for file in (folder / "SKILL.md" for folder in folders):
+        try:
+            if (text := read_instructions(Workplace(shelf, sandboxed=False), file)) is not None:
+                yield _skill(file, text)
+        except UserError as cause:
+            warnings.append(f"Left out the skill {file}: {cause}")
+
+
+def _skill(file: Path, text: str) -> Skill:
+    manifest = parse_manifest(text, file.parent.name)
+    return Skill(
+        name=manifest.name,
+        description=" ".join(shortened(manifest.description, DESCRIPTION_CHARS_MAX).split()),
+        file=file,
+        user_invocable=manifest.user_invocable,
+        model_invocable=not manifest.disable_model_invocation,
+        gates=manifest.metadata.tallygate,
+    )

@@ -1,0 +1,62 @@
+"""The workspace's folder and its bootstrap files."""
+
+import contextlib
+import hashlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from filelock import FileLock
+
+from gateway.config.home import Home
+from ledger.errors import UserError
+
+FIRST_RUN = "BOOTSTRAP.md"
+LASTING = ("AGENTS.md", "SOUL.md", "TOOLS.md", "IDENTITY.md", "USER.md")
+BOOTSTRAP_FILES = (*LASTING, FIRST_RUN)
+TEMPLATES = Path(__file__).with_name("templates")
+
+
+def folder_at(written: str | Path, base: Path) -> Path:
+    """Absolute, and free of symlinks."""
+    try:
+        return (base / Path(written).expanduser()).resolve()
+    except (OSError, RuntimeError) as error:
+        raise UserError(f"cannot find the folder {written}: {error}") from error
+
+
+def private_folder(home: Home) -> Path:
+    return home.path / "agents"
+
+
+@contextlib.contextmanager
+def preparing(home: Home) -> Iterator[None]:
+    """One at a time in a home, so that no run finds a folder half made."""
+    try:
+        home.create()
+        private_folder(home).mkdir(mode=0o700, exist_ok=True)
+        with FileLock(private_folder(home) / "prepare.lock"):
+            yield
+    except OSError as error:
+        raise UserError(f"cannot prepare {error.filename}: {error.strerror}") from error
+
+
+def furnish(home: Home, workspace: Path, *, skip_bootstrap: bool) -> list[str]:
+    """Makes the folder and its missing files, and returns their names. Call it when `preparing`."""
+    existed = workspace.exists()
+    if existed and not workspace.is_dir():
+        raise UserError(f"{workspace} cannot be the workspace: it is not a folder")
+    workspace.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if skip_bootstrap:
+        return []
+    # Kept in the home, where emptying the workspace does not remove it.
+    record = private_folder(home) / "workspaces" / hashlib.sha256(bytes(workspace)).hexdigest()
+    present = [name for name in BOOTSTRAP_FILES if os.path.lexists(workspace / name)]
+    used = present or (existed and record.exists())
+    missing = [name for name in (LASTING if used else BOOTSTRAP_FILES) if name not in present]
+    for name in missing:
+        with (workspace / name).open("xb") as file:
+            file.write((TEMPLATES / name).read_bytes())
+    record.parent.mkdir(exist_ok=True)
+    record.touch()
+    return missing
