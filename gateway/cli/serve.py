@@ -21,7 +21,7 @@ OPEN_FILES = 10_240 if sys.platform == "darwin" else 65_536
 @click.option("--lease", type=click.Path(exists=True, path_type=Path), hidden=True)  # for `run`
 def command(host: str, port: int, allowed_hosts: tuple[str, ...], lease: Path | None) -> None:
     """Run the gateway."""
-    from gateway.console.mount import console
+    from gateway.agent.serving import console_with_agent
     from gateway.server.main import run_gateway
 
     if lease:
@@ -29,7 +29,7 @@ def command(host: str, port: int, allowed_hosts: tuple[str, ...], lease: Path | 
 
         stop_when_unused(lease)
     _allow_open_files()
-    run_gateway(host, port, allowed_hosts, console)
+    run_gateway(host, port, allowed_hosts, console_with_agent)
 
 
 def _allow_open_files() -> None:

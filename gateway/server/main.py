@@ -1,5 +1,6 @@
 """`tallygate serve`, from reading the config to the last flush."""
 
+import asyncio
 import gc
 import socket
 import sys
@@ -19,8 +20,8 @@ from gateway.server.service import Service
 from gateway.server.serving import Signals, reserve_port, serve, url_of
 from replay.billing import warm_up
 
-# Adds routes while it is open, given the gateway's own URL.
-Extension = Callable[[App, Runtime, Hosts, str], AbstractAsyncContextManager[object]]
+# Adds routes while it is open, given the gateway's own URL and the request to stop.
+Extension = Callable[[App, Runtime, Hosts, str, asyncio.Event], AbstractAsyncContextManager[object]]
 
 
 def run_gateway(host: str, port: int, allowed_hosts: Sequence[str], extension: Extension) -> None:
@@ -38,7 +39,7 @@ async def _run(loaded: Loaded, reserved: socket.socket, hosts: Hosts, extension:
         _tune_interpreter()
         app = create_app(runtime, api)
         add_metrics(app, runtime, hosts)
-        async with extension(app, runtime, hosts, url_of(reserved)):
+        async with extension(app, runtime, hosts, url_of(reserved), signals.stop):
             await serve(app, reserved, signals, api.running, lambda: _announce(runtime, reserved))
     log.info("stopped")
 

@@ -1,0 +1,91 @@
+"""One chat as a channel. It sends in order and at its own pace, so that nobody waits for it."""
+
+import asyncio
+import contextlib
+from collections import deque
+
+from gateway import figures
+from gateway.agent.channel import Ended, Event, Notice, Said, ToolStarted
+from gateway.agent.channels.telegram.api import Backoff, BotApi, CallFailed
+from gateway.agent.channels.telegram.messages import sendable
+from gateway.agent.session import Session
+from gateway.runtime.logs import log
+
+UNSENT_MAX = 500
+TYPING_S = 4  # Telegram shows it for five
+FAREWELL_S = 2
+
+
+class Chat:
+    def __init__(self, api: BotApi, id: int, session: Session) -> None:
+        self.session = session
+        self._api, self._id = api, id
+        self._unsent: deque[str] = deque()
+        self._left_out = 0
+        self._news = asyncio.Event()
+        self._sender: asyncio.Task[None] | None = None
+
+    def tell(self, event: Event) -> None:
+        match event:
+            case Said(text) | Notice(text) | Ended(str(text)):
+                self._unsent += sendable(text)
+            case ToolStarted(summary=summary):
+                self._unsent += sendable(f"▸ {summary}")
+            case Ended():
+                pass
+            case _ if self._sender and not self._sender.done():
+                return
+        self._leave_out(len(self._unsent) - UNSENT_MAX)
+        self._news.set()
+        if not self._sender or self._sender.done():
+            self._sender = asyncio.create_task(self._send_all())
+
+    def hush(self) -> None:
+        """Whoever says stop does not want the rest of a long answer first."""
+        self._leave_out(len(self._unsent))
+
+    async def close(self) -> None:
+        """A run that nobody could hear or stop is ended."""
+        await self.session.close()
+        if self._sender:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._sender, FAREWELL_S)
+
+    def _leave_out(self, count: int) -> None:
+        for _ in range(count):
+            self._unsent.popleft()
+            self._left_out += 1
+
+    async def _send_all(self) -> None:
+        while self._unsent or self._left_out or self.session.busy:
+            if count := self._left_out:
+                self._left_out = 0
+                await self._send(f"[{figures.count(count, 'message')} not sent here.]")
+            elif self._unsent:
+                await self._send(self._unsent.popleft())
+            else:
+                await self._show_typing()
+
+    async def _send(self, text: str) -> None:
+        backoff = Backoff()
+        while True:
+            try:
+                # A preview would have Telegram fetch any address that the model writes.
+                plain = {"text": text, "link_preview_options": {"is_disabled": True}}
+                await self._api.call("sendMessage", chat_id=self._id, **plain)
+                return
+            except CallFailed as failure:
+                fate = "put off" if failure.passing else "refused"
+                log.warning(f"telegram reply {fate}", chat=self._id, reason=str(failure))
+                if not failure.passing:
+                    return
+                await backoff.wait(failure.retry_after_s)
+
+    async def _show_typing(self) -> None:
+        self._news.clear()
+        try:
+            await self._api.call("sendChatAction", TYPING_S, chat_id=self._id, action="typing")
+        except CallFailed as failure:
+            await asyncio.sleep(failure.retry_after_s or 0)
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._news.wait(), TYPING_S)

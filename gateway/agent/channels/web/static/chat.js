@@ -1,0 +1,162 @@
+// Shows what the gateway says the conversation is. Its text only ever becomes text nodes.
+
+const byId = (id) => document.getElementById(id);
+const [conversation, scroller, composer] = ["conversation", "scroller", "composer"].map(byId);
+const box = composer.elements.text;
+const unsentKey = `unsent ${composer.action}`;
+const shown = new Map();
+const SIGNED_OUT = "You are signed out, or the gateway has restarted. Reload to sign in.";
+const UNREACHABLE = "The gateway cannot be reached.";
+let source = null;
+let sending = Promise.resolve();
+
+function element(tag, className, ...children) {
+  const made = Object.assign(document.createElement(tag), { className });
+  made.append(...children);
+  return made;
+}
+
+function inline(text) {
+  return text.split(/(`[^`\n]+`|\*\*[^*\n]+\*\*)/).map((part, place) => {
+    if (place % 2 === 0) return part;
+    if (part[0] === "`") return element("code", "", part.slice(1, -1));
+    return element("strong", "", ...inline(part.slice(2, -2)));
+  });
+}
+
+// Code and bold only. A link or an image could carry the conversation to another site.
+function prose(text) {
+  const parts = [{ fence: null, lines: [] }];
+  for (const line of text.split("\n")) {
+    const { fence, lines } = parts.at(-1);
+    const [, marks, rest] = line.match(/^\s*(`{3,})([^`]*)$/) ?? [];
+    if (marks && !fence) parts.push({ fence: marks, lines: [] });
+    else if (marks?.startsWith(fence) && !rest.trim()) parts.push({ fence: null, lines: [] });
+    else lines.push(line);
+  }
+  return parts.flatMap(({ fence, lines }) => {
+    const joined = lines.join("\n");
+    return fence ? [element("pre", "", joined)] : inline(joined.trim());
+  });
+}
+
+const atEnd = (pane) => pane.scrollHeight - pane.scrollTop - pane.clientHeight < 40;
+
+function drawTool(node, { title, text, state }, before) {
+  if (!node.firstChild) node.append(element("summary", ""), element("pre", ""));
+  const [summary, output] = node.children;
+  const following = state === "running" && atEnd(output);
+  if (state !== before?.state) {
+    const badge = element("span", "badge", state);
+    badge.dataset.state = state;
+    summary.replaceChildren(element("code", "", title), badge);
+    node.open ||= state === "running" || state === "failed";
+  }
+  output.textContent = text.replace(/\x1b\[[0-9;?]*[A-Za-z]/g, "").trimEnd();
+  if (following) output.scrollTop = output.scrollHeight;
+}
+
+function draw(item) {
+  const { key, kind, text, title } = item;
+  const old = shown.get(key);
+  const tag = kind === "tool" ? "details" : "div";
+  const node = old?.node ?? element(tag, `item ${kind}${kind === "problem" ? " notice" : ""}`);
+  shown.set(key, { node, item });
+  if (kind === "tool") return drawTool(node, item, old?.item);
+  if (kind === "draft") node.ariaBusy = "true";
+  const remark = kind === "waiting" ? "Waiting" : title;
+  node.replaceChildren(...(kind === "agent" || kind === "draft" ? prose(text) : [text]));
+  if (remark) node.prepend(element("span", "badge", remark));
+}
+
+function arrange(order) {
+  const wanted = new Set(order);
+  for (const [key, { node }] of shown) {
+    if (wanted.has(key)) continue;
+    node.remove();
+    shown.delete(key);
+  }
+  order.forEach((key, place) => {
+    const [{ node }, here] = [shown.get(key), conversation.children[place] ?? null];
+    if (node !== here) conversation.insertBefore(node, here);
+  });
+  byId("empty").hidden = order.length > 0;
+}
+
+function apply({ items = [], grown = {}, order, busy, ledger }) {
+  const following = atEnd(scroller);
+  items.forEach(draw);
+  for (const [key, more] of Object.entries(grown)) {
+    const { item } = shown.get(key);
+    draw({ ...item, text: item.text + more });
+  }
+  if (order) arrange(order);
+  if (busy !== undefined) byId("stop").hidden = byId("working").hidden = !busy;
+  if (ledger !== undefined) Object.assign(byId("ledger"), { href: ledger, hidden: !ledger });
+  if (following) scroller.scrollTop = scroller.scrollHeight;
+}
+
+function tell(id, words) {
+  Object.assign(byId(id), { textContent: words, hidden: !words });
+}
+
+// A browser has six connections to a host, so a tab out of sight gives its own up.
+function connect() {
+  source?.close();
+  if (document.hidden) return;
+  source = new EventSource(conversation.dataset.events);
+  source.onopen = () => tell("connection", "");
+  source.onmessage = (event) => apply(JSON.parse(event.data));
+  source.onerror = () => {
+    const refused = source.readyState === EventSource.CLOSED;
+    tell("connection", refused ? SIGNED_OUT : `${UNREACHABLE} Trying again…`);
+  };
+}
+
+// Gives the reason for a refusal, or nothing.
+async function post(text) {
+  const body = new URLSearchParams({ csrf: composer.elements.csrf?.value ?? "", text });
+  try {
+    const response = await fetch(composer.action, { method: "POST", body });
+    if (response.ok) return "";
+    if (response.status === 401) return SIGNED_OUT;
+    const page = new DOMParser().parseFromString(await response.text(), "text/html");
+    return page.querySelector("[role=alert]")?.textContent ?? `Refused: HTTP ${response.status}.`;
+  } catch {
+    return UNREACHABLE;
+  }
+}
+
+composer.addEventListener("submit", (event) => {
+  event.preventDefault();
+  const text = box.value;
+  box.focus();
+  if (!text.trim()) return;
+  box.value = "";
+  scroller.scrollTop = scroller.scrollHeight;
+  sending = sending.then(async () => {
+    const refusal = await post(text);
+    tell("refusal", refusal && `Not sent. ${refusal}`);
+    if (refusal) box.value = [text, box.value].filter(Boolean).join("\n");
+  });
+});
+
+box.addEventListener("keydown", (event) => {
+  if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+  event.preventDefault();
+  composer.requestSubmit();
+});
+
+byId("stop").addEventListener("click", async () => {
+  box.focus();
+  tell("refusal", await post("/stop"));
+});
+
+const sessions = document.querySelector(".sessions");
+addEventListener("click", (event) => (sessions.open &&= sessions.contains(event.target)));
+addEventListener("keydown", (event) => (sessions.open &&= event.key !== "Escape"));
+
+box.value ||= sessionStorage.getItem(unsentKey) ?? "";
+addEventListener("pagehide", () => sessionStorage.setItem(unsentKey, box.value));
+document.addEventListener("visibilitychange", connect);
+connect();
