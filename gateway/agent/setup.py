@@ -12,6 +12,7 @@ DEFAULT_WORKSPACE = "workspace"
 
 def set_up(home: Home, workspace: Path | None) -> list[str]:
     """Returns lines for the user. With no `workspace`, one that is already set is kept."""
+    home.create()  # first, since it may change the mode of the file that is read next
     file = ConfigFile(home)
     text, agent = file.source.text, file.source.config.agent
     current = folder_at(agent.workspace or DEFAULT_WORKSPACE, home.path)

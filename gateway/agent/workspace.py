@@ -33,7 +33,6 @@ def private_folder(home: Home) -> Path:
 def preparing(home: Home) -> Iterator[None]:
     """One at a time in a home, so that no run finds a folder half made."""
     try:
-        home.create()
         private_folder(home).mkdir(mode=0o700, exist_ok=True)
         with FileLock(private_folder(home) / "prepare.lock"):
             yield
