@@ -1,9 +1,10 @@
 """A Telegram bot, by long polling. It exists while the config has both it and a workspace."""
 
 import asyncio
+import contextlib
+import fcntl
 from pathlib import Path
-
-from filelock import FileLock, Timeout
+from typing import BinaryIO
 
 from gateway.agent.channels.telegram.api import BotApi
 from gateway.agent.channels.telegram.bot import Bot
@@ -33,28 +34,30 @@ async def _wanted(agent: Agent) -> tuple[str, str] | None:
 
 async def _poll_alone(agent: Agent, base_url: str, token: str) -> None:
     folder = agent.runtime.home.path / "agents" / "telegram"
-    lock = await _claim(folder)
-    try:
+    with await _claim(folder):
         await Bot(agent, BotApi(agent.runtime.env.transport, base_url, token), folder).run()
-    finally:
-        lock.release()
-        log.info("telegram disconnected")
 
 
-async def _claim(folder: Path) -> FileLock:
+async def _claim(folder: Path) -> BinaryIO:
     """Two pollers would cut each other off, and share the messages out between them."""
     told = None
     while True:
         try:
-            folder.parent.mkdir(mode=0o700, exist_ok=True)
-            folder.mkdir(exist_ok=True)
-            lock = FileLock(folder / "polling.lock", mode=0o600)
-            lock.acquire(blocking=False)
-            return lock
-        except Timeout:
+            return _lock(folder)
+        except BlockingIOError:
             reason = "another process of this home is polling"
         except OSError as error:
             reason = f"cannot write in {folder}: {error.strerror}"
         if reason != told:
             log.warning("telegram waits", reason=(told := reason))
         await asyncio.sleep(CHECK_INTERVAL_S)
+
+
+def _lock(folder: Path) -> BinaryIO:
+    folder.parent.mkdir(mode=0o700, exist_ok=True)
+    folder.mkdir(exist_ok=True)
+    with contextlib.ExitStack() as unless_locked:
+        file = unless_locked.enter_context((folder / "polling.lock").open("ab"))
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        unless_locked.pop_all()
+    return file
