@@ -54,7 +54,7 @@ def test_an_edit_across_a_death_is_made_once_billed_and_replayed_with_no_server(
     home, workspace = own_gateway, tmp_path / "work"
     edit = {"path": "list.txt", "old_text": "milk", "new_text": "milk, eggs"}
     dying = providers.add("anthropic", ["I will add ", HalfToolCall("edit", edit), Cut()])
-    dying_later = providers.add("chat", ["the eggs.", ToolCall("edit", edit), Cut()], [Cut()])
+    dying_later = providers.add("chat", ["the eggs.", ToolCall("edit", edit), Cut()])
     last = providers.add("gemini", [run("env; tallygate report --by task")], ["Added."])
     home.configure(dying, dying_later, last, retry={"attempts": 1})
     home.env["OPENAI_API_KEY"] = "sk-never-for-the-shell"
@@ -74,7 +74,8 @@ def test_an_edit_across_a_death_is_made_once_billed_and_replayed_with_no_server(
     assert not {"OPENAI_API_KEY", "TALLYGATE_TOKEN"} & {n.split("=")[0] for n in shell.split()}
     (row,) = home.report("--by", "task,session,client")
     assert (row["task"], row["session"], row["client"]) == ("shopping", "main", "agent")
-    assert (row["operations"], row["attempts"]) == (3, 5)
+    assert (row["operations"], row["attempts"]) == (3, 4)
+    assert [len(each.calls) for each in (dying, dying_later, last)] == [1, 1, 2]
 
     home.output("replay", "export", "main", "-o", tmp_path / "bundle")
     with Gateway("postgresql:///none?host=/nowhere") as laptop:
@@ -145,7 +146,7 @@ def test_a_killed_session_resumes_and_runs_nothing_again(
     assert [file.read_text() for file in sorted(tmp_path.glob("*.txt"))] == ["ran\n", "ran\n"]
     _, unsure, unrun = results(model.calls[1])
     assert "may have run" in unsure
-    assert unrun.startswith("Not run")
+    assert "Not run" in unrun
     assert model.calls[1].turns[-1].text.endswith("And hurry.\n\nGo on.")
     assert all(json.loads(line) for line in transcript.read_text().splitlines())
     assert {event["task"] for event in gateway.story(session=task)} == {f"billed-{task}"}

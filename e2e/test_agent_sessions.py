@@ -48,6 +48,10 @@ async def ask(agent, *messages, name="main"):
     return ear
 
 
+def texts(call):
+    return [turn.text for turn in call.turns if turn.role != "system"]
+
+
 async def until(check):
     await asyncio.to_thread(eventually, check, "the agent")
 
@@ -113,8 +117,8 @@ async def test_stop_stats_and_clear(agent_on, providers, own_gateway):
 
     assert (ear.texts(Said), ear.problems) == (["So far"], ["Stopped."])
     assert ear.texts(Notice) == ["Dropped 1 waiting message."]
-    assert [turn.text for turn in model.calls[1].turns] == ["Begin.", "So far", "/etc is a folder."]
-    assert [turn.text for turn in model.calls[2].turns] == ["Who am I?"]
+    assert texts(model.calls[1]) == ["Begin.", "So far", "/etc is a folder."]
+    assert texts(model.calls[2]) == ["Who am I?"]
     assert model.candidate in later.texts(Notice)[0]
     assert "2 attempts" in later.texts(Notice)[0]
     assert later.problems[-1] == "The message is empty."
@@ -133,7 +137,7 @@ async def test_two_processes_take_turns_at_a_session(agent_on, providers):
     gate.open()
     await second.session("main").idle()
 
-    assert [turn.text for turn in model.calls[1].turns[1:]] == ["a", "One.", "b"]
+    assert texts(model.calls[1]) == ["a", "One.", "b"]
 
 
 async def test_turns_and_time_are_bounded(agent_on, providers):
@@ -188,7 +192,7 @@ async def test_blocks_go_out_before_the_message_ends_and_across_a_death(agent_on
         "chat", [f"{paragraph}\n\n{paragraph}", gate := Gate(), Cut()], [HttpError(529)]
     )
     backup, ear = providers.add("gemini", ["\n\nThat is all there is."]), Ear()
-    agent = await agent_on(dying, backup, block_streaming={"enabled": True, "idle_ms": 10})
+    agent = await agent_on(dying, backup, block_streaming={"enabled": True, "idle_ms": 60_000})
     await agent.hear("main", "Go.", ear)
     await until(lambda: ear.texts(Said))
     gate.open()
@@ -219,7 +223,7 @@ async def test_an_overflow_compacts_the_history_and_goes_on(agent_on, providers,
     assert ear.problems == [None] * 4
     assert len(pages) == 2
     assert "Notes 1." in pages[1]
-    summary, answer, thanks = (turn.text for turn in model.calls[-1].turns[1:])
+    summary, answer, thanks = texts(model.calls[-1])
     assert summary.endswith("Notes 2.\n\nThe user's last message:\nRead it.")
     assert (answer, thanks) == ("Fine.", "Thanks.")
 

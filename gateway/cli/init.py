@@ -38,12 +38,13 @@ def command(wanted: tuple[str, ...], chain: tuple[str, ...], force: bool, print_
     import asyncio
 
     from gateway.config.home import Home
-    from gateway.setup.draft import already_there, write_config
+    from gateway.setup.draft import already_there, only_agent_table, write_config
     from gateway.setup.proposal import as_given
     from gateway.setup.survey import survey
 
     home = Home.locate()
-    if home.config_file.exists() and not (force or print_only):
+    agent_table = only_agent_table(home)
+    if home.config_file.exists() and not (force or print_only or agent_table):
         raise already_there(home)
     found = asyncio.run(survey(home.environ, [*wanted, *(m.partition("/")[0] for m in chain)]))
     for note in found.notes:
@@ -57,10 +58,11 @@ def command(wanted: tuple[str, ...], chain: tuple[str, ...], force: bool, print_
         proposal = as_given(found.sources, chain, home.environ)
     else:
         proposal = _propose(found.sources, home)
+    text = f"{proposal.text}\n{agent_table}" if agent_table else proposal.text
     if print_only:
-        click.echo(proposal.text, nl=False)
+        click.echo(text, nl=False)
         return
-    if kept := write_config(home, proposal.text, replace=force):
+    if kept := write_config(home, text, replace=force or bool(agent_table)):
         _say(f"The old config is kept as {kept}")
     _say(f"Wrote {home.config_file}, with this chain:")
     for place, model in enumerate(proposal.chain, 1):

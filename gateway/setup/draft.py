@@ -1,6 +1,8 @@
 """A first `tallygate.toml`: its text, and putting it in place."""
 
+import contextlib
 import os
+import re
 import tempfile
 from collections.abc import Sequence
 from itertools import count
@@ -8,8 +10,9 @@ from pathlib import Path
 
 import tomlkit
 
-from gateway.config.home import Home
+from gateway.config.home import Home, read_text
 from gateway.config.mistakes import ConfigError
+from gateway.config.shape import parse_toml
 from gateway.setup.survey import Source
 
 OPENING = """\
@@ -55,6 +58,15 @@ def _section(source: Source) -> str:
     if listing.kind == "free":
         lines.append('# billing = "free"  # if your account is on the free tier')
     return "\n".join(lines) + "\n"
+
+
+def only_agent_table(home: Home) -> str:
+    """The file's text, if it has only what `agent setup` writes: a first config can go above it."""
+    with contextlib.suppress(ConfigError):
+        text = read_text(home.config_file) or ""
+        if set(parse_toml(text)) == {"agent"} and re.match(r"(\s*#.*\n)*\s*\[", text):
+            return text
+    return ""
 
 
 def already_there(home: Home) -> ConfigError:

@@ -90,6 +90,16 @@ def test_a_lone_local_server_gives_a_config_that_passes_the_live_check(run, serv
     assert run("ledger", "verify").exit_code == 0
 
 
+def test_init_after_agent_setup_keeps_the_agent(run, config_file):
+    assert run("agent", "setup").exit_code == 0
+    agent_table = config_file.read_text()
+
+    assert run("init", "--model", "groq/m", GROQ_API_KEY="gsk-secret").exit_code == 0
+
+    assert "groq/m" in config_file.read_text()
+    assert config_file.read_text().endswith(agent_table)
+
+
 def test_init_replaces_a_config_only_when_told_and_keeps_it(run, config_file):
     config_file.write_text("mine")
     arguments, key = ("init", "--model", "groq/m"), {"GROQ_API_KEY": "gsk-secret"}
