@@ -94,7 +94,9 @@ class Session:
     async def close(self) -> None:
         """Messages that wait stay in the transcript, for the next run."""
         self._inbox = Inbox()
-        if self._worker and self._worker.cancel():
+        if self._worker and self.busy:
+            if not self._worker.cancelling():  # a second time would cut its cleaning up short
+                self._worker.cancel()
             await self.idle()
             self._end("Stopped.")
         await self._processes.close()
