@@ -10,6 +10,7 @@ from gateway.agent.tools.outcome import Refusal
 from gateway.agent.workplace import Workplace
 
 NO_SANDBOX = "exec is refused in this sandboxed session, since bubblewrap (bwrap)"
+SCRATCH = "/tmp"
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
 # The rest of /etc holds the machine's secrets, which an agent that runs as root could read.
 SETTINGS = (
@@ -27,23 +28,23 @@ def launch_of(command: str, place: Workplace, environ: Mapping[str, str]) -> Lau
         return Launch(argv, place.root, environ)
     root = str(place.root)
     argv = [
-        _bubblewrap(place, environ),
+        _bubblewrap(place),
         *("--unshare-all", "--cap-drop", "ALL", "--die-with-parent"),
         *_system(),
         # Root needs no capability to write to /proc/sys.
-        *("--proc", "/proc", "--remount-ro", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"),
-        *_masks(environ),
+        *("--proc", "/proc", "--remount-ro", "/proc", "--dev", "/dev", "--tmpfs", SCRATCH),
+        *_masks(),
         *("--bind", root, root, "--remount-ro", "/", "--chdir", root, "--"),
         *argv,
     ]
     # Bubblewrap itself is not confined, so no relative search path may lead it into the root.
-    return Launch(argv, Path("/"), {**environ, "HOME": root, "TMPDIR": "/tmp"}, sandboxed=True)
+    return Launch(argv, Path("/"), {**environ, "HOME": root, "TMPDIR": SCRATCH}, sandboxed=True)
 
 
-def _bubblewrap(place: Workplace, environ: Mapping[str, str]) -> str:
+def _bubblewrap(place: Workplace) -> str:
     folders = [
         folder
-        for folder in map(Path, os.get_exec_path(environ))
+        for folder in map(Path, os.get_exec_path())
         if folder.is_absolute() and not Path(os.path.realpath(folder)).is_relative_to(place.root)
     ]
     if not (found := shutil.which("bwrap", path=os.pathsep.join(map(str, folders)))):
@@ -62,10 +63,10 @@ def _system() -> Iterator[str]:
             yield from ("--ro-bind-try", str(path), str(path))
 
 
-def _masks(environ: Mapping[str, str]) -> Iterator[str]:
+def _masks() -> Iterator[str]:
     """Covers a home that lies within a system folder, as /usr/src/app does in many images."""
     for name in ("HOME", "TALLYGATE_HOME"):
-        if written := environ.get(name) or os.environ.get(name):
+        if written := os.environ.get(name):
             home = Path(os.path.realpath(written))
             if home.is_dir() and any(str(folder) in SYSTEM for folder in home.parents):
                 yield from ("--tmpfs", str(home))

@@ -36,7 +36,8 @@ def replaceable(place: Workplace, path: Path) -> os.stat_result | None:
 
 def save(place: Workplace, changes: Mapping[Path, Content | None]) -> None:
     """The paths are resolved, and None deletes. Drafts come first, since they fail most."""
-    with ExitStack() as tidying, ExitStack() as undoing:
+    tidying = ExitStack()
+    with ExitStack() as undoing:
         saving, drafts = _Saving(place, tidying, undoing), {}
         for path, content in changes.items():
             if content:
@@ -46,6 +47,7 @@ def save(place: Workplace, changes: Mapping[Path, Content | None]) -> None:
             with concerning(path):
                 saving.swap(path, drafts.get(path), undoable=len(changes) > 1)
         undoing.pop_all()
+    tidying.close()
 
 
 class _Saving:
@@ -89,13 +91,13 @@ class _Saving:
         except OSError:  # not every file system has hard links
             require_regular(os.stat(path.name, dir_fd=folder, follow_symlinks=False), path)
             _rename(folder, path.name, spare)
-        self._later(self._undoing, path, lambda at: _rename(at, spare, path.name))
+        self._later(self._undoing, path, lambda at: _restore(at, spare, path.name))
         self._later(self._tidying, path, lambda at: os.unlink(spare, dir_fd=at))
         return True
 
     def _make_folders(self, folder: Path) -> None:
         missing = []
-        while not folder.exists() and folder != self._place.root.parent:
+        while not folder.exists():
             missing.append(folder)
             folder = folder.parent
         for each in reversed(missing):
@@ -118,6 +120,11 @@ class _Saving:
 
 def _spare_name() -> str:
     return f".tallygate-{secrets.token_hex(8)}"
+
+
+def _restore(folder: int, spare: str, name: str) -> None:
+    _rename(folder, spare, name)
+    os.unlink(spare, dir_fd=folder)  # a rename between two links to one file leaves both
 
 
 def _rename(folder: int, old: str, new: str) -> None:
