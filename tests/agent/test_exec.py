@@ -64,6 +64,11 @@ async def test_a_child_that_holds_the_pipe_does_not_hang_the_call(bench):
     await until(lambda: not bench.living())
 
 
+async def test_a_child_that_has_ended_is_not_reported_as_left_running(bench):
+    command = "(echo a & echo $! >pid); while grep -qs ') [^Z]' /proc/$(<pid)/stat; do :; done"
+    assert await bench.ok("exec", command=command) == "a\n[Exit status 0.]"
+
+
 async def test_a_cancelled_call_leaves_no_process(bench):
     call = asyncio.create_task(bench.run("exec", command=FAMILY))
     await until(lambda: bench.living().count("sleep") == 2)

@@ -96,7 +96,7 @@ class Job:
         else:
             pipe.drain()  # a `tee` may still be writing
             words = f"Exit status {status}." if status >= 0 else f"Ended by signal {-status}."
-            if not self._launch.sandboxed and _signal_all(child.pid, 0):
+            if not self._launch.sandboxed and _living_groups(child.pid):
                 words += f" {LEFTOVERS}"
             ending = Outcome(words, failed=status != 0)
         _signal_all(child.pid, signal.SIGKILL)
@@ -170,15 +170,19 @@ def _running(launch: Launch) -> Iterator[subprocess.Popen[bytes]]:
             watchdog.kill()
 
 
-def _signal_all(leader: int, number: int) -> bool:
-    """Returns whether there was any process. `timeout` and `set -m` make groups of their own."""
-    groups, found = {leader}, False
-    for entry in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):
-            if os.getsid(int(entry.name)) == leader:
-                groups.add(os.getpgid(int(entry.name)))
-    for group in groups:
+def _signal_all(leader: int, number: int) -> None:
+    for group in {leader, *_living_groups(leader)}:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(group, number)
-            found = True
-    return found
+
+
+def _living_groups(session: int) -> set[int]:
+    """`timeout` and `set -m` make process groups of their own. Only Linux lists them."""
+    groups = set()
+    for entry in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError, ValueError):  # it has just ended
+            if os.getsid(int(entry.name)) == session:
+                state, _, group, *_ = (entry / "stat").read_bytes().rpartition(b")")[2].split()
+                if state != b"Z":
+                    groups.add(int(group))
+    return groups
