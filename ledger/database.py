@@ -6,7 +6,6 @@ import asyncio
 import contextlib
 import re
 from collections.abc import AsyncIterator
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -84,10 +83,6 @@ class Database:
         finally:
             connection.terminate()
 
-    @cached_property
-    def engine(self) -> AsyncEngine:
-        return self._make_engine()
-
     async def revive(self) -> None:
         """Restarts the embedded server if it died."""
         if not isinstance(self._server, str):
@@ -100,12 +95,11 @@ class Database:
         address = self._server.partition("://")[2].partition("?")[0].rpartition("@")[2]
         return f"the database at {address}"
 
-    def _make_engine(self) -> AsyncEngine:
+    def make_engine(self) -> AsyncEngine:
+        """For Alembic. The caller disposes of it."""
         from sqlalchemy.ext.asyncio import create_async_engine
 
-        return create_async_engine(
-            "postgresql+asyncpg://", async_creator=self.connect, pool_pre_ping=True
-        )
+        return create_async_engine("postgresql+asyncpg://", async_creator=self.connect)
 
     async def _migrate(self) -> None:
         async with self.connection() as connection:
@@ -122,14 +116,9 @@ class Database:
         from ledger.migrate import upgrade
 
         try:
-            await asyncio.to_thread(upgrade, self._make_engine)
+            await asyncio.to_thread(upgrade, self.make_engine)
         except DATABASE_ERRORS as error:
             raise LedgerError(f"cannot set up the ledger's tables: {describe(error)}") from error
-
-    async def _close(self) -> None:
-        if "engine" in vars(self):
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self.engine.dispose(), CONNECT_TIMEOUT_S)
 
 
 @contextlib.asynccontextmanager
@@ -142,7 +131,6 @@ async def open_database(home: Path, url: str | None) -> AsyncIterator[Database]:
             database = Database(f"postgresql://{match[1]}")
         else:
             database = Database(await stack.enter_async_context(_embedded(home)))
-        stack.push_async_callback(database._close)
         await database._migrate()
         yield database
 

@@ -28,9 +28,11 @@ async def test_the_migrations_build_the_declared_schema(db):
         context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
         return compare_metadata(context, schema.metadata)
 
-    async with db.engine.connect() as connection:
+    engine = db.make_engine()
+    async with engine.connect() as connection:
         with pytest.warns(match="xid8"):
             assert await connection.run_sync(differences) == []
+    await engine.dispose()
 
 
 @pytest.mark.parametrize("size", [0, 10, 8192, len(LARGE)])
