@@ -11,7 +11,9 @@ import pytest
 from e2e.kit.gateway import eventually
 from e2e.kit.script import Cut, Gate, HttpError, Thinking, ToolCall
 from gateway.agent.channel import Drafted, Ended, Heard, Notice, Said
+from gateway.agent.channels.web.board import TEXT_CHARS_MAX, Board
 from gateway.agent.host import open_agent
+from gateway.agent.workspace import preparing
 from gateway.runtime.live import Loaded, open_runtime
 
 TOO_LONG = HttpError(400, "prompt is too long")
@@ -127,6 +129,30 @@ async def test_stop_stats_and_clear(agent_on, providers, own_gateway):
     ]
 
 
+async def test_messages_that_come_or_are_stopped_while_a_run_is_prepared(
+    agent_on, providers, own_gateway
+):
+    model, ear = providers.add("chat", [gate := Gate(), "One."], []), Ear()
+    agent = await agent_on(model, queue={"debounce_ms": 0})
+    session = agent.session("main")
+    with contextlib.ExitStack() as holding:
+        holding.enter_context(preparing(agent.runtime.home))
+        await agent.hear("main", "a", ear)
+        await until((own_gateway.home / "agents/main/sessions/main.jsonl").exists)
+        await agent.hear("main", "b", ear)
+        holding.close()
+        await until(gate.reached.is_set)
+        holding.enter_context(preparing(agent.runtime.home))
+        gate.open()
+        await until(lambda: not session.waiting)
+        await agent.hear("main", "/stop", ear)
+    later = await ask(agent, "c")
+
+    assert session.entries()[0].type == "session"
+    assert texts(model.calls[1]) == ["a", "One.", "c"]
+    assert later.texts(Notice) == ["The model ended its turn without an answer."]
+
+
 async def test_two_processes_take_turns_at_a_session(agent_on, providers):
     model, ear, late = providers.add("chat", [gate := Gate(), "One."], ["Two."]), Ear(), Ear()
     first, second = await agent_on(model), await agent_on(model)
@@ -200,6 +226,17 @@ async def test_blocks_go_out_before_the_message_ends_and_across_a_death(agent_on
 
     assert ear.texts(Said)[0] == paragraph
     assert "\n\n".join(ear.texts(Said)) == f"{paragraph}\n\n{paragraph}\n\nThat is all there is."
+
+
+async def test_the_page_holds_only_the_end_of_a_huge_draft(agent_on, providers):
+    agent = await agent_on(providers.add("chat", []))
+    board = Board(agent, "main", await agent.runtime.config())
+    for text in ["x" * 1000] * 300 + ["the end"]:
+        board.tell(Drafted(text))
+
+    (draft,) = board.items()
+    assert len(draft.text) <= TEXT_CHARS_MAX
+    assert draft.text.endswith("xthe end")
 
 
 async def test_an_overflow_compacts_the_history_and_goes_on(agent_on, providers, tmp_path):

@@ -1,5 +1,6 @@
 """The system prompt, written once for a session."""
 
+from collections.abc import Callable
 from datetime import datetime
 
 from gateway.agent.reading import read_instructions
@@ -8,7 +9,8 @@ from gateway.agent.skills.discovery import Skill
 from gateway.agent.surroundings import Surroundings
 from gateway.agent.workplace import Workplace
 from gateway.agent.workspace import BOOTSTRAP_FILES
-from gateway.config.agent import AgentSettings
+from gateway.config.resolved import Config
+from gateway.execution.redaction import redactor_for
 from ledger.errors import UserError
 
 ROLE = (
@@ -31,7 +33,8 @@ SKILLS = (
 FILES = "These are in the working directory, and are shown as they were when this session began."
 
 
-def system_prompt(found: Surroundings, agent: AgentSettings) -> str:
+def system_prompt(found: Surroundings, config: Config) -> str:
+    mask, chars_max = redactor_for(config.secrets).text, config.agent.bootstrap_max_chars
     place, began = found.place, datetime.now().astimezone()
     parts = [
         ROLE,
@@ -42,8 +45,8 @@ def system_prompt(found: Surroundings, agent: AgentSettings) -> str:
     if listed := [_listed(skill) for skill in found.skills if skill.model_invocable]:
         parts += ["# Skills", SKILLS, "\n".join(listed)]
     parts += ["# Workspace files", FILES]
-    parts += [_shown(place, name, agent.bootstrap_max_chars) for name in BOOTSTRAP_FILES]
-    return "\n\n".join(filter(None, parts))
+    parts += [_shown(place, name, chars_max, mask) for name in BOOTSTRAP_FILES]
+    return mask("\n\n".join(filter(None, parts)))
 
 
 def _listed(skill: Skill) -> str:
@@ -51,12 +54,12 @@ def _listed(skill: Skill) -> str:
     return f"- {skill.name} ({skill.file}): {description}"
 
 
-def _shown(place: Workplace, name: str, chars_max: int) -> str:
+def _shown(place: Workplace, name: str, chars_max: int, mask: Callable[[str], str]) -> str:
     try:
         text = read_instructions(place, place.root / name)
     except UserError as cause:
         return f"[{name} is left out: {cause}]"
     if text is None:
         return f"[{name} is missing]"
-    text = shortened(text.strip(), chars_max, f"read {name} for all of it")
+    text = shortened(mask(text.strip()), chars_max, f"read {name} for all of it")
     return text and f'<file name="{name}">\n{text}\n</file>'

@@ -22,7 +22,6 @@ from gateway.agent.model import Model, NoAnswer
 from gateway.agent.speaker import Speaker
 from gateway.agent.tools import Toolbox
 from gateway.agent.transcript import Transcript
-from gateway.execution.redaction import Redactor
 from gateway.protocols.stream import Break, Opening, Piece, TextDelta
 from ledger.errors import UserError
 
@@ -46,7 +45,6 @@ class Run:
     transcript: Transcript
     briefing: str
     toolbox: Toolbox
-    redactor: Redactor
     steering: Callable[[], Batch | None]
     tell: Callable[[Event], None]
 
@@ -119,6 +117,8 @@ class Run:
             speaker.end_message()
         if remark := ODD_ENDINGS.get(reply.stop_reason):
             self.tell(Notice(remark))
+        elif not (reply.text.strip() or reply.calls):
+            self.tell(Notice("The model ended its turn without an answer."))
         return reply
 
     async def _use_tools(self, calls: list[Call]) -> None:
@@ -132,21 +132,13 @@ class Run:
                 return
 
     async def _use(self, call: Call) -> None:
-        before = ""
-
-        def show(text: str) -> None:
-            nonlocal before
-            self.tell(ToolOutput(self.redactor.excerpt(before, text)))
-            before = (before + text)[-self.redactor.longest - 1 :]
-
         self.tell(ToolStarted(call.name, self._summary(call)))
-        outcome = await self.toolbox.run(call.name, call.input, show)
-        text = self.redactor.text(outcome.text)
-        self._record(call, text, failed=outcome.failed)
-        self.tell(ToolEnded(text, outcome.failed))
+        outcome = await self.toolbox.run(call.name, call.input, lambda t: self.tell(ToolOutput(t)))
+        self._record(call, outcome.text, failed=outcome.failed)
+        self.tell(ToolEnded(outcome.text, outcome.failed))
 
     def _summary(self, call: Call) -> str:
-        return self.redactor.text(self.toolbox.summary(call.name, call.input))
+        return self.toolbox.summary(call.name, call.input)
 
     def _record(self, call: Call, text: str, *, failed: bool) -> None:
         self.transcript.append(ToolResult(call_id=call.id, text=text, is_error=failed))

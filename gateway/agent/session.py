@@ -77,13 +77,14 @@ class Session:
 
     async def stop(self) -> int:
         """Ends the run and its processes. Returns how many waiting messages were dropped."""
-        dropped = [each.entry.id for each in self._inbox.waiting]
+        count = len(self._inbox.waiting)
         try:
-            if dropped:
-                self._note(Dropped(takes=dropped))
+            # From the transcript, which also has those taken for a run that is yet to begin.
+            if self._transcript and (unread := history.left_waiting(self._transcript.entries)):
+                self._note(Dropped(takes=[entry.id for entry in unread]))
         finally:
             await self.close()
-        return len(dropped)
+        return count
 
     async def clear(self) -> None:
         await self.stop()
@@ -107,7 +108,8 @@ class Session:
         return None
 
     def _note(self, entry: Entry) -> None:
-        if self._transcript:
+        """Not ahead of a new transcript's header; `_prepare` catches up."""
+        if self._transcript and self._transcript.entries:
             self._transcript.append(entry)
 
     def _tell(self, event: Event) -> None:
@@ -174,7 +176,7 @@ class Session:
             transcript.append(Header(id=transcript.session, cwd=str(found.place.root)))
         briefing = history.briefing_of(transcript.entries)
         if not briefing or briefing.cwd != str(found.place.root):
-            text = redactor.text(await asyncio.to_thread(system_prompt, found, config.agent))
+            text = await asyncio.to_thread(system_prompt, found, config)
             transcript.append(briefing := Briefing(text=text, cwd=str(found.place.root)))
         noted = {entry.id for entry in history.left_waiting(transcript.entries)}
         for each in self._inbox.waiting:
@@ -185,8 +187,7 @@ class Session:
             Model(self._runtime, config, task, transcript.session),
             transcript,
             briefing.text,
-            Toolbox(found.place, config.agent.tools, found.environ, self._processes),
-            redactor,
+            Toolbox(found.place, config.agent.tools, found.environ, self._processes, redactor),
             self._steering,
             self._tell,
         )

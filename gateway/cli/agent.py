@@ -32,10 +32,11 @@ def command(
         return
     import logging
 
-    from gateway.agent.channels.terminal import Terminal
+    from gateway.agent.channels.terminal import Terminal, open_streams
     from gateway.agent.shelf import check_name
     from gateway.harnesses.tasks import task_name
 
+    open_streams()
     if form == "json" and message is None:
         raise UserError("--format json needs --message")
     check_name(session)
@@ -56,7 +57,7 @@ def command(
         await conversation.idle()
         if form == "json":
             result = {"session": conversation.id, "text": terminal.latest}
-            click.echo(json.dumps(result | {"error": terminal.problem}))
+            terminal.answer(json.dumps(result | {"error": terminal.problem}))
         return terminal.problem is None
 
     _run(_loaded(), talk, logging.ERROR)

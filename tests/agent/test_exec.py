@@ -5,7 +5,7 @@ import pytest
 import uvloop
 
 from gateway.agent.tools import job, processes
-from tests.agent.workbench import Workbench, until
+from tests.agent.workbench import KEY, Workbench, until
 
 # `timeout` moves to a process group of its own.
 FAMILY = "sleep 300 & (timeout 300 sleep 300 || sleep 300) & wait"
@@ -47,6 +47,25 @@ async def test_a_flood_is_bounded_and_keeps_both_ends(bench):
     assert "[19,999,211 characters left out]" in text
     assert len(text) <= 1000 and len("".join(bench.streamed)) <= 1100
     assert peak < 2_000_000
+
+
+async def test_a_key_at_a_cut_is_masked_whole(bench):
+    bench.configure(output_max_chars=200)
+    (bench.root / "keys").write_text(f"{KEY} " * 20)
+    texts = [
+        await bench.ok("exec", command="cat keys"),
+        await bench.ok("read", path="keys"),
+        await bench.refused("read", path=f"{KEY}/" * 20),
+    ]
+    assert all("****" in text and "Z" not in text for text in [*texts, "".join(bench.streamed)])
+
+
+async def test_without_the_process_tool_a_slow_command_is_waited_for(bench):
+    assert "background" in bench.toolbox.specs()[-2]["input_schema"]["properties"]
+    bench.configure(allow=["exec"], background_after_s=0)
+    (spec,) = bench.toolbox.specs()
+    assert list(spec["input_schema"]["properties"]) == ["command", "timeout_s"]
+    assert await bench.ok("exec", command="sleep 0.06; echo late") == "late\n[Exit status 0.]"
 
 
 async def test_the_configured_timeout_kills_even_what_ignores_a_request(bench, monkeypatch):

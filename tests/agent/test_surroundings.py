@@ -49,7 +49,7 @@ def look(home, settings="", name="main"):
 
 
 def prompt(home, settings="", name="main"):
-    return system_prompt(look(home, settings, name), load_config(home).agent)
+    return system_prompt(look(home, settings, name), load_config(home))
 
 
 def skill(parent, name, front="description: d"):
@@ -132,6 +132,12 @@ def test_runs_that_start_together_all_find_whole_folders(home):
     with ThreadPoolExecutor() as pool:
         found = pool.map(lambda n: names(survey(home, config, n).place.root), ["main", "a"] * 2)
     assert list(found) == [set(BOOTSTRAP_FILES), set(LASTING)] * 2
+
+
+def test_a_key_at_the_cut_of_a_large_file_is_masked(home, workspace):
+    settings = f'bootstrap_max_chars = 100\n[providers.openai]\nkeys = ["{KEY}"]'
+    (workspace / "AGENTS.md").write_text("a" * 60 + KEY + "z" * 500)
+    assert f"a{'*' * 10}\n[" in prompt(home, settings)
 
 
 def test_what_the_prompt_makes_of_each_file(home, workspace):

@@ -9,6 +9,9 @@ import psutil
 from gateway.agent.tools import Processes, Toolbox
 from gateway.agent.workplace import Workplace
 from gateway.config.agent import ToolSettings
+from gateway.execution.redaction import Redactor
+
+KEY = "key-" + "Z" * 60
 
 
 class Workbench:
@@ -21,7 +24,7 @@ class Workbench:
 
     def configure(self, **settings):
         settings = ToolSettings(**{"apply_patch": True} | settings)
-        self.toolbox = Toolbox(self.place, settings, self.environ, self.processes)
+        self.toolbox = Toolbox(self.place, settings, self.environ, self.processes, Redactor([KEY]))
 
     async def run(self, tool, **arguments):
         return await self.toolbox.run(tool, arguments, self.streamed.append)

@@ -104,9 +104,10 @@ SHAPES: dict[str, type[Call]] = {
 
 
 @cache
-def spec(tool: str) -> Json:
+def spec(tool: str, *left_out: str) -> Json:
     schema = SHAPES[tool].model_json_schema()
-    properties = {name: _plain(field) for name, field in schema["properties"].items()}
+    fields = without(schema["properties"], *left_out)
+    properties = {name: _plain(field) for name, field in fields.items()}
     return {
         "name": tool,
         "description": schema["description"],

@@ -33,8 +33,8 @@ class Launch:
 
 
 class Job:
-    def __init__(self, launch: Launch, timeout_s: float, chars_max: int) -> None:
-        self.output = Output(chars_max)
+    def __init__(self, launch: Launch, timeout_s: float, output: Output) -> None:
+        self.output = output
         self._launch, self._timeout_s = launch, timeout_s
         self._loop = asyncio.get_running_loop()
         self._started: asyncio.Future[None] = self._loop.create_future()

@@ -3,13 +3,16 @@
 import codecs
 import threading
 
+from gateway.execution.redaction import Redactor
+
 
 class Output:
-    """One thread adds, and another takes."""
+    """One thread adds, and another takes. Keys are masked first: part of one would not be."""
 
-    def __init__(self, chars_max: int) -> None:
+    def __init__(self, chars_max: int, redactor: Redactor) -> None:
         self.beginning = ""  # only grows, until it is taken
         self._end, self._length, self._chars_max = "", 0, chars_max
+        self._redactor, self._before = redactor, ""
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._lock = threading.Lock()
 
@@ -18,7 +21,9 @@ class Output:
         return self._length > self._chars_max
 
     def add(self, data: bytes, *, final: bool = False) -> None:
-        text = self._decoder.decode(data, final)
+        raw = self._decoder.decode(data, final)
+        text = self._redactor.excerpt(self._before, raw)
+        self._before = (self._before + raw)[-self._redactor.longest - 1 :]
         with self._lock:
             self.beginning += text[: self._chars_max - len(self.beginning)]
             self._end = (self._end + text)[-self._chars_max :]

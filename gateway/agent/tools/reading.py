@@ -1,6 +1,7 @@
 """The `read` tool."""
 
 import os
+from collections.abc import Callable
 from itertools import islice
 from typing import BinaryIO
 
@@ -16,7 +17,7 @@ NAMES_MAX = 200
 NOTE_CHARS = 120  # the room for a last line that says how to read on
 
 
-def read(place: Workplace, call: Read, chars_max: int) -> str:
+def read(place: Workplace, call: Read, chars_max: int, mask: Callable[[str], str]) -> str:
     with concerning(call.path):
         try:
             with opened_file(place, call.path) as file:
@@ -24,15 +25,15 @@ def read(place: Workplace, call: Read, chars_max: int) -> str:
                     size = os.fstat(file.fileno()).st_size
                     raise Refusal(f"is a binary file of {size:,} bytes, not UTF-8 text.")
                 file.seek(0)
-                return _page(file, max(call.offset, 1), call.limit, chars_max - NOTE_CHARS)
+                return _page(file, max(call.offset, 1), call.limit, chars_max - NOTE_CHARS, mask)
         except IsADirectoryError:
             raise Refusal(f"is a folder, not a file. {_listing(place, call.path)}") from None
 
 
-def _page(file: BinaryIO, first: int, lines_max: int, room: int) -> str:
+def _page(file: BinaryIO, first: int, lines_max: int, room: int, mask: Callable[[str], str]) -> str:
     passed = _skip(file, first - 1)
-    # No character takes more than four bytes, so this is more than fits unless the file ends.
-    text = file.read(4 * (room + 2)).decode(errors="replace")
+    # No character takes more than four bytes, so this is all that fits, and any key at its end.
+    text = mask(file.read(4 * (room + 2) + BLOCK_BYTES).decode(errors="replace"))
     if first == 1:
         text = text.removeprefix(BOM)
     if not text:

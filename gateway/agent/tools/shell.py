@@ -9,10 +9,12 @@ from gateway.agent.tools.arguments import Exec, Process
 from gateway.agent.tools.job import Job
 from gateway.agent.tools.launching import NO_SANDBOX, launch_of
 from gateway.agent.tools.outcome import Outcome, Refusal
+from gateway.agent.tools.output import Output
 from gateway.agent.tools.processes import Processes
 from gateway.agent.tools.summaries import one_line
 from gateway.agent.workplace import Workplace
 from gateway.config.agent import ToolSettings
+from gateway.execution.redaction import Redactor
 
 TRIAL_TIMEOUT_S = 10
 
@@ -23,6 +25,7 @@ class Shell:
     settings: ToolSettings
     environ: Mapping[str, str]
     processes: Processes
+    redactor: Redactor
     _sandbox_works: bool = False
 
     async def exec(self, call: Exec, on_output: Callable[[str], None]) -> Outcome:
@@ -55,7 +58,7 @@ class Shell:
         self, command: str, timeout_s: float, wait_s: float, on_output: Callable[[str], None]
     ) -> Job:
         launch = await asyncio.to_thread(launch_of, command, self.place, self.environ)
-        job = Job(launch, timeout_s, self.settings.output_max_chars)
+        job = Job(launch, timeout_s, Output(self.settings.output_max_chars, self.redactor))
         try:
             await job.follow(wait_s, on_output)
         except BaseException:

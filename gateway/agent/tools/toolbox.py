@@ -22,6 +22,7 @@ from gateway.agent.tools.shell import Shell
 from gateway.agent.workplace import Workplace
 from gateway.config.agent import ToolSettings
 from gateway.config.mistakes import quoted
+from gateway.execution.redaction import Redactor
 from gateway.protocols.conversation import Json
 
 
@@ -32,16 +33,18 @@ class Toolbox:
         settings: ToolSettings,
         environ: Mapping[str, str],
         processes: Processes,
+        redactor: Redactor,
     ) -> None:
         self._place, self._chars_max = place, settings.output_max_chars
-        self._permitted = settings.permitted()
-        self._shell = Shell(place, settings, environ, processes)
+        self._permitted, self._mask = settings.permitted(), redactor.text
+        self._shell = Shell(place, settings, environ, processes, redactor)
 
     def specs(self) -> list[Json]:
-        return [spec(tool) for tool in self._permitted]
+        unusable = () if "process" in self._permitted else ("background",)
+        return [spec(tool, *unusable) for tool in self._permitted]
 
     def summary(self, name: str, arguments: Json) -> str:
-        return summaries.summary(name, arguments)
+        return self._mask(summaries.summary(name, arguments))
 
     async def run(self, name: str, arguments: Json, on_output: Callable[[str], None]) -> Outcome:
         try:
@@ -57,8 +60,9 @@ class Toolbox:
             text, failed = str(refusal), True
         except UnicodeEncodeError:
             text, failed = "An argument is not valid Unicode; send it again.", True
+        text = shortened(self._mask(text), self._chars_max)
         # A file's name need not be valid Unicode.
-        return Outcome(shortened(text, self._chars_max).encode(errors="replace").decode(), failed)
+        return Outcome(text.encode(errors="replace").decode(), failed)
 
     def _require_permitted(self, name: str) -> None:
         if name not in self._permitted:
@@ -69,7 +73,7 @@ class Toolbox:
     def _use_files(self, call: Read | Write | Edit | ApplyPatch) -> str:
         match call:
             case Read():
-                return reading.read(self._place, call, self._chars_max)
+                return reading.read(self._place, call, self._chars_max, self._mask)
             case Write():
                 return changing.write(self._place, call)
             case Edit():

@@ -10,7 +10,7 @@ from collections import deque
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from gateway.agent.channel import Drafted, Ended, Event, Notice, ToolOutput
+from gateway.agent.channel import Drafted, Ended, Event, Notice, Said, ToolOutput
 from gateway.agent.channels.web.tail import Tail
 from gateway.agent.entries import Assistant, Call, Compaction, Entry, ToolResult, User
 from gateway.agent.host import Agent
@@ -75,15 +75,13 @@ class Board:
         self._wake()
 
     def tell(self, event: Event) -> None:
-        if not isinstance(event, Drafted | ToolOutput):
+        if not isinstance(event, Drafted | Said | ToolOutput):
             self.catch_up()
         match event:
             case Drafted(text):
-                self._draft += text
+                self._draft = _latest(self._draft + text, TEXT_CHARS_MAX)
             case ToolOutput(text):
-                self._output += text
-                if len(self._output) > OUTPUT_CHARS_MAX:  # seldom, since all is then sent again
-                    self._output = "…" + self._output[-OUTPUT_CHARS_MAX // 2 :]
+                self._output = _latest(self._output + text, OUTPUT_CHARS_MAX)
             case Notice(text):
                 self._add(Item(secrets.token_hex(8), "notice", text))
             case Ended(problem):
@@ -135,3 +133,8 @@ class Board:
     def _wake(self) -> None:
         for watcher in self.watchers:
             watcher.set()
+
+
+def _latest(text: str, limit: int) -> str:
+    """Cuts by half, and so seldom, since all is then sent again."""
+    return text if len(text) <= limit else "…" + text[-limit // 2 :]
