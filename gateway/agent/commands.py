@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from typing import cast, get_args
+from typing import TYPE_CHECKING, cast, get_args
 
 from gateway import figures
 from gateway.agent.channel import Channel, Notice
@@ -12,7 +12,9 @@ from gateway.agent.surroundings import survey
 from gateway.config.agent import QueueMode
 from gateway.config.resolved import Config
 from gateway.runtime.live import Runtime
-from replay.report import Query, Sums, read_report
+
+if TYPE_CHECKING:
+    from replay.report import Sums
 
 COMMANDS = {
     "stop": "End the current run and its processes, and drop what waits",
@@ -69,6 +71,8 @@ def _queue(session: Session, wanted: str, config: Config) -> str:
 
 
 async def _stats(session: Session, runtime: Runtime) -> str:
+    from replay.report import Query, read_report  # SQLAlchemy, which a start need not wait for
+
     query = Query(["provider", "model"], {"session": [session.id]})
     report = await read_report(runtime.database, query)
     state = f"working, {len(session.waiting)} waiting" if session.busy else "idle"
@@ -76,7 +80,7 @@ async def _stats(session: Session, runtime: Runtime) -> str:
     return "\n".join([f"Session {session.id} ({state}): {_used(report.total)}", *rows])
 
 
-def _used(sums: Sums) -> str:
+def _used(sums: "Sums") -> str:
     estimated, unpriced = bool(sums.estimated_attempts), bool(sums.unpriced_attempts)
     failed = f" ({sums.failed_attempts:,} failed)" if sums.failed_attempts else ""
     return (

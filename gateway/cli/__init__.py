@@ -27,11 +27,10 @@ COMMANDS = [
     "replay",
     "agent",
 ]
-READERS = {"status", "report", "show", "ledger"}
 
 
 def _collect_less() -> None:
-    """Searching the imports for garbage, as they load and at the exit, is a quarter of a read."""
+    """Searching the imports for garbage, as they load and at the exit, is a fifth of a start."""
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
 
@@ -43,8 +42,7 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        if cmd_name in READERS:
-            _collect_less()
+        _collect_less()
         command: click.Command = importlib.import_module(f"gateway.cli.{cmd_name}").command
         return command
 

@@ -1,21 +1,60 @@
 """The ledger's pages: tasks, sessions and operations, and their downloads."""
 
+import asyncio
+import gc
 from functools import partial
 
-from gateway.console.history import details, lists
-from gateway.console.history.downloads import Downloads
-from gateway.console.site import Site
+from sanic import HTTPResponse
+
+from gateway.console.site import Page, Site
+from gateway.console.visit import Visit
 from replay.history import KINDS
+
+LOAD_AFTER_S = 2
 
 
 def add_pages(site: Site) -> None:
     site.add_templates(__name__)
-    downloads = Downloads()
+    pages = _LatePages()
     for kind in KINDS:
-        site.get(f"/{kind}s", partial(lists.page, kind), title=f"{kind.capitalize()}s")
+        site.get(f"/{kind}s", partial(pages.show, f"/{kind}s"), title=f"{kind.capitalize()}s")
+        for path in (f"/{kind}", f"/{kind}s.csv", f"/{kind}s.xlsx"):
+            site.get(path, partial(pages.show, path))
+    site.get("/session.bundle", partial(pages.show, "/session.bundle"))
+
+
+class _LatePages:
+    """These pages need SQLAlchemy, whose import would keep the port shut for half a second.
+    So a thread loads them soon after the start, or at the first visit if that comes sooner."""
+
+    def __init__(self) -> None:
+        self._loading: asyncio.Future[dict[str, Page]] | None = None
+        asyncio.get_running_loop().call_later(LOAD_AFTER_S, self._load)
+
+    async def show(self, path: str, visit: Visit) -> HTTPResponse | None:
+        pages = await asyncio.shield(self._load())  # the visitor may leave meanwhile
+        return await pages[path](visit)
+
+    def _load(self) -> asyncio.Future[dict[str, Page]]:
+        if self._loading is None:
+            self._loading = asyncio.get_running_loop().run_in_executor(None, _pages)
+        return self._loading
+
+
+def _pages() -> dict[str, Page]:
+    from gateway.console.history import details, lists
+    from gateway.console.history.downloads import Downloads
+
+    gc.freeze()  # as after the server's other imports: scanning them would stop every stream
+    downloads = Downloads()
+    pages: dict[str, Page] = {
+        "/task": details.task,
+        "/session": details.session,
+        "/session.bundle": downloads.bundle,
+        "/operation": details.operation,
+    }
+    for kind in KINDS:
+        pages[f"/{kind}s"] = partial(lists.page, kind)
         for form in ("csv", "xlsx"):
-            site.get(f"/{kind}s.{form}", partial(downloads.listing, kind, form))
-    site.get("/task", details.task)
-    site.get("/session", details.session)
-    site.get("/session.bundle", downloads.bundle)
-    site.get("/operation", details.operation)
+            pages[f"/{kind}s.{form}"] = partial(downloads.listing, kind, form)
+    return pages
