@@ -1,14 +1,24 @@
 """Real Postgres for every test that asks for `database_url`: one server for each pytest process."""
 
 import asyncio
+import gc
+import secrets
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 from urllib.parse import quote
 
+import psycopg
 import pytest
 from pytest_postgresql import factories
+
+# The SDKs are a mass of lasting objects, which the collector would otherwise scan over and over.
+gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 def _url(host, user, dbname):
@@ -57,3 +67,12 @@ postgres = factories.postgresql("postgres_template")
 def database_url(postgres):
     """A fresh, migrated database. The fixture `postgres` is a psycopg connection to the same."""
     return _url(postgres.info.host, postgres.info.user, postgres.info.dbname)
+
+
+@pytest.fixture(scope="module")
+def module_database_url(postgres_template):
+    """The same for a whole module. It goes with the server."""
+    server, name = postgres_template, f"module_{secrets.token_hex(4)}"
+    with psycopg.connect(_url(server.host, server.user, "postgres"), autocommit=True) as admin:
+        admin.execute(f'CREATE DATABASE {name} TEMPLATE "{server.template_dbname}"')
+    return _url(server.host, server.user, name)

@@ -25,23 +25,25 @@ def browser():
 
 @pytest.fixture
 def sign_in(browser):
-    """Gives a signed-in page. A script's error or a breach of the CSP fails the test."""
+    """Gives a signed-in page at `path`, or a blank one for None.
+
+    A script's error or a breach of the CSP fails the test.
+    """
     contexts, errors = [], []
 
     def note(message):
         if "Content Security Policy" in message.text:
             errors.append(message.text)
 
-    def sign_in(gateway, **options):
+    def sign_in(gateway, path="/console", **options):
         contexts.append(browser.new_context(base_url=gateway.url, **options))
         page = contexts[-1].new_page()
         page.set_default_timeout(15_000)
         page.on("pageerror", errors.append)
         page.on("console", note)
-        page.goto("/console")
-        page.get_by_label("The owner's token").fill(gateway.token)
-        with page.expect_navigation():
-            page.keyboard.press("Enter")
+        page.request.post("/console/sign-in", form={"token": gateway.token}, max_redirects=0)
+        if path:
+            page.goto(path)
         return page
 
     yield sign_in

@@ -3,12 +3,19 @@ import secrets
 import pytest
 
 from e2e.browser import browser, sign_in
-from e2e.kit.clients import CONVERSATIONS
+from e2e.kit.clients import CONVERSATIONS, load
 from e2e.kit.gateway import Gateway
 from e2e.kit.provider import ProviderHost
 from e2e.kit.wires import WIRES
 
 __all__ = ["browser", "sign_in"]
+
+
+def pytest_collection_modifyitems(items):
+    """Loads the SDKs now, since an import in mid-test would outlast its short timeouts."""
+    if any("providers" in item.fixturenames for item in items):
+        for protocol in CONVERSATIONS:
+            load(protocol)
 
 
 @pytest.fixture(scope="session")

@@ -77,7 +77,7 @@ def test_an_edit_across_a_death_is_made_once_billed_and_replayed_with_no_server(
     assert (row["operations"], row["attempts"]) == (3, 4)
     assert [len(each.calls) for each in (dying, dying_later, last)] == [1, 1, 2]
 
-    home.output("replay", "export", "main", "-o", tmp_path / "bundle")
+    home.read("replay", "export", "main", "-o", tmp_path / "bundle")
     with Gateway("postgresql:///none?host=/nowhere") as laptop:
         replayed = laptop.output("replay", "run", tmp_path / "bundle", "--format", "json")
     assert [(o["text"], o["matches_recording"]) for o in json.loads(replayed)["operations"]] == [

@@ -28,7 +28,7 @@ def test_a_run_is_watched_and_steered_across_a_reload_and_a_second_tab(
     )
     gateway.configure(provider)
     page = sign_in(gateway)
-    page.get_by_role("link", name="Chat").click()
+    page.get_by_role("link", name="Chat", exact=True).click()
     expect(page.get_by_role("main")).to_contain_text("tallygate agent setup")
 
     settings = {"queue": {"mode": "steer"}, "tools": {"background_after_s": 100}}
@@ -78,8 +78,7 @@ def test_a_run_is_watched_and_steered_across_a_reload_and_a_second_tab(
 def test_stop_errors_and_refusals_on_a_phone(gateway, providers, sign_in, task, tmp_path):
     provider = providers.add("chat", ["Begun " + "w" * 300, Gate()], [HttpError(400, MARKUP)])
     gateway.configure(provider, agent={"workspace": str(tmp_path)})
-    page = sign_in(gateway, viewport={"width": 390, "height": 700})
-    page.goto(f"/console/chat?session={task}")
+    page = sign_in(gateway, f"/console/chat?session={task}", viewport={"width": 390, "height": 700})
     say(page, "Start")
     expect(page.locator(".draft")).to_contain_text("Begun")
     assert page.evaluate("document.documentElement.scrollWidth") == 390

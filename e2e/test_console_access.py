@@ -51,12 +51,13 @@ def test_the_sign_in_page_leads_to_the_page_that_was_wanted_and_out_again(gatewa
     page = sign_in(gateway)
     page.get_by_role("button", name="Sign out").click()
     page.goto("/console?days=7")
-    for token in ("a guess", f" {gateway.token} "):
-        page.get_by_label("The owner's token").fill(token)
-        with page.expect_navigation():
-            page.get_by_role("button", name="Sign in").click()
-        if token == "a guess":
-            expect(page.get_by_role("alert")).to_have_text("That is not the owner's token.")
+    page.get_by_label("The owner's token").fill("a guess")
+    with page.expect_navigation():
+        page.get_by_role("button", name="Sign in").click()
+    expect(page.get_by_role("alert")).to_have_text("That is not the owner's token.")
+    page.get_by_label("The owner's token").fill(f" {gateway.token} ")
+    with page.expect_navigation():
+        page.keyboard.press("Enter")
 
     expect(page).to_have_url("/console?days=7")
     assert page.evaluate("document.cookie") == ""

@@ -27,9 +27,8 @@ def trio(gateway, providers):
 @pytest.fixture
 def visit(gateway, sign_in):
     def visit(path, at=gateway, **options):
-        page = sign_in(at, **options)
+        page = sign_in(at, f"/console/{path}", **options)
         page.on("dialog", lambda dialog: dialog.accept())
-        page.goto(f"/console/{path}")
         return page
 
     return visit

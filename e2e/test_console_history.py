@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import httpx
 import openpyxl
 import psutil
+import psycopg
 import pytest
 from playwright.sync_api import expect
 
@@ -37,13 +38,13 @@ def ask(gateway, task, session, text="Hello", earlier=(), model="default", **hea
 
 
 @pytest.fixture(scope="module")
-def scene(providers):
+def scene(providers, module_database_url):
     """A rescue, its sub-agents and a failure in one task, after a long session in another."""
     steady = providers.add("chat", ["Fine.", Usage(1000, 500)], name="steady")
     refusal = [HttpError(403, f"Suspended {MARKUP}")]
     first = providers.add("anthropic", [Thinking("Hm."), f"{MARKUP} Let me", Cut()], refusal)
     backup = providers.add("chat", [" read that.", ToolCall("read", {"path": MARKUP})], refusal)
-    with Gateway() as gateway:
+    with Gateway(module_database_url) as gateway:
         gateway.configure(
             first,
             backup,
@@ -65,7 +66,7 @@ def scene(providers):
 
 @pytest.fixture
 def page(scene, sign_in):
-    page = sign_in(scene.gateway)
+    page = sign_in(scene.gateway, None)
     yield page
     assert page.locator("main img, main b").count() == 0
 
@@ -91,6 +92,7 @@ def download(page, name):
 
 
 def test_a_task_leads_to_its_session_and_to_an_answer_told_apart_by_provider(scene, page):
+    page.goto("/console")
     page.get_by_role("link", name="Tasks", exact=True).click()
     expect(lines(page).locator(".name")).to_have_text([TASK, "chores"])
     page.get_by_role("link", name=TASK).click()
@@ -210,25 +212,24 @@ def test_a_downloaded_bundle_runs_as_it_was_recorded(scene, page):
     assert [each["matches_recording"] for each in rerun["operations"]] == [True] * 5
 
 
-def test_a_download_stops_when_the_browser_leaves(own_gateway, postgres):
-    gateway = own_gateway
-    gateway.write_config("")
-    process = psutil.Process(gateway.start().process.pid)
-    postgres.execute("LOCK attempts")  # so that the download cannot finish by itself
+def test_a_download_stops_when_the_browser_leaves(scene):
+    gateway = scene.gateway
+    process = psutil.Process(gateway.process.pid)
     request = f"GET /console/tasks.xlsx HTTP/1.1\r\nauthorization: Bearer {gateway.token}\r\n"
-    with socket.create_connection(("127.0.0.1", gateway.port)) as browser:
-        browser.sendall(f"{request}host: 127.0.0.1:{gateway.port}\r\n\r\n".encode())
-        eventually(process.children, "the exporter")
-    eventually(lambda: not process.children(), "the exporter's end")
-    postgres.rollback()
+    eventually(lambda: not process.children(), "the end of earlier downloads")
+    with psycopg.connect(gateway.database_url) as postgres:
+        postgres.execute("LOCK attempts")  # so that the download cannot finish by itself
+        with socket.create_connection(("127.0.0.1", gateway.port)) as browser:
+            browser.sendall(f"{request}host: 127.0.0.1:{gateway.port}\r\n\r\n".encode())
+            eventually(process.children, "the exporter")
+        eventually(lambda: not process.children(), "the exporter's end")
 
 
 def test_running_huge_pruned_and_unstored_operations_say_so(own_gateway, providers, sign_in):
     gateway, gate = own_gateway, Gate()
     provider = providers.add("chat", [gate, "A" + "é" * 100_000 + "Z"], ["Hello"])
     gateway.configure(provider)
-    page = sign_in(gateway.start())
-    page.goto("/console/sessions")
+    page = sign_in(gateway.start(), "/console/sessions")
     expect(page.locator("main")).to_contain_text("No sessions yet")
 
     with ThreadPoolExecutor() as pool:
@@ -252,7 +253,7 @@ def test_running_huge_pruned_and_unstored_operations_say_so(own_gateway, provide
 
 
 def test_every_page_fits_a_phone(scene, sign_in):
-    page = sign_in(scene.gateway, viewport={"width": 390, "height": 800})
+    page = sign_in(scene.gateway, None, viewport={"width": 390, "height": 800})
     details = ["task?name=chores", "session?id=main", f"operation?id={scene.rescued}"]
     for path in ["tasks", "sessions?since=7d", "operations", *details]:
         assert page.goto(f"/console/{path}").ok

@@ -16,8 +16,8 @@ MARKUP = '<img src=x onerror="alert(1)">&amp;<b>task'
 
 
 @pytest.fixture(scope="module")
-def shared():
-    with Gateway() as gateway:
+def shared(module_database_url):
+    with Gateway(module_database_url) as gateway:
         yield gateway.start()
 
 
@@ -26,7 +26,7 @@ def watch(sign_in):
     """Opens the overview on a clock that only the test moves."""
 
     def watch(gateway, path="/console", **options):
-        page = sign_in(gateway, **options)
+        page = sign_in(gateway, None, **options)
         now = datetime.now(UTC)
         page.clock.install(time=now)
         page.clock.pause_at(now + timedelta(hours=1))

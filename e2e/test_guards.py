@@ -33,7 +33,7 @@ def provider(gateway, providers):
 
 @pytest.fixture(scope="module")
 def web(gateway):
-    with httpx.Client(base_url=gateway.url, trust_env=False, timeout=30) as client:
+    with httpx.Client(base_url=gateway.url, trust_env=False, verify=False, timeout=30) as client:
         yield client
 
 

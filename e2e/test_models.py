@@ -216,7 +216,7 @@ def test_a_local_model_is_skipped_where_it_cannot_serve_also_in_replay(
     skips = gateway.story(task=task).pick("candidate_skipped", "kind")
     assert skips == [("incompatible",), ("context_window_exceeded",)]
     bundle = str(tmp_path / "session.bundle")
-    gateway.output("replay", "export", "last", "-o", bundle)
+    gateway.read("replay", "export", "last", "-o", bundle)
     replayed = json.loads(gateway.output("replay", "run", bundle, "--format", "json"))
     assert [each["text"] for each in replayed["operations"]] == texts
-    gateway.output("ledger", "verify")
+    gateway.read("ledger", "verify")

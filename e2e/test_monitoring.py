@@ -14,7 +14,7 @@ CLIENT_TOKEN = "a-client-token-for-ci"
 
 def scrape(gateway, token):
     headers = {"authorization": f"Bearer {token}"}
-    return httpx.get(f"{gateway.url}/metrics", headers=headers, trust_env=False)
+    return httpx.get(f"{gateway.url}/metrics", headers=headers, trust_env=False, verify=False)
 
 
 def samples(gateway):

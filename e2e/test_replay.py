@@ -31,7 +31,7 @@ def bundle(gateway, providers, tmp_path_factory):
         gateway.configure(first, backup)
         play(gateway, protocol, task=first.name)
         path = tmp_path_factory.mktemp("replay") / "session.bundle"
-        exported = gateway.run("replay", "export", "last", "-o", path)
+        exported = gateway.call("replay", "export", "last", "-o", path)
         assert "may hold secrets" in exported.stderr
         return path, first
 

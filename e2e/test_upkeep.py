@@ -31,7 +31,7 @@ def test_follow_verify_rebuild_and_prune(own_gateway, providers, postgres):
     rebuilt = gateway.run("ledger", "rebuild")
     assert rebuilt.stdout == "Repaired 1 row of attempts.\n" and "Folding events" in rebuilt.stderr
 
-    assert "say what to prune" in gateway.run("ledger", "prune").stderr
-    assert "content of 3 events" in gateway.output("ledger", "prune", "--older-than", "0d")
+    assert "say what to prune" in gateway.call("ledger", "prune").stderr
+    assert "content of 3 events" in gateway.read("ledger", "prune", "--older-than", "0d")
     assert "A secret." not in json.dumps(gateway.story(task="t"))
-    assert gateway.output("ledger", "verify") == "Checked 6 events: no faults.\n"
+    assert gateway.read("ledger", "verify") == "Checked 6 events: no faults.\n"

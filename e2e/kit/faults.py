@@ -8,7 +8,7 @@ import httpx
 import psutil
 import pytest
 
-from e2e.kit.clients.base import Refused
+from e2e.kit.clients.base import LOOPBACK, Refused
 from e2e.kit.gateway import eventually
 from e2e.kit.load import Load
 from e2e.kit.relay import Relay
@@ -88,7 +88,7 @@ def lost_acknowledgements(gateway, providers, *, rounds, seed, **load_options):
 
 
 def health(gateway):
-    return httpx.get(f"{gateway.url}/healthz", trust_env=False).status_code
+    return httpx.get(f"{gateway.url}/healthz", **LOOPBACK).status_code
 
 
 def assert_out_of_service(gateway):

@@ -8,12 +8,15 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import tomli_w
+from click.testing import CliRunner
 
 from e2e.kit.clients import CONVERSATIONS
 from e2e.kit.story import read_story
+from gateway.cli import main
 
 COMMAND = str(Path(sys.executable).with_name("tallygate"))
 # The default rules, without the waiting.
@@ -132,8 +135,21 @@ class Gateway:
         assert result.returncode == 0, result.stderr
         return result.stdout
 
+    def call(self, *arguments):
+        """Like `run`, but in this process and a second sooner: for the ledger's short commands."""
+        runner = CliRunner(env=dict.fromkeys(os.environ) | self.env, catch_exceptions=False)
+        return runner.invoke(main, list(map(str, arguments)))
+
+    def read(self, *arguments):
+        """Like `output`, by way of `call`."""
+        result = self.call(*arguments)
+        assert result.exit_code == 0, result.output
+        return result.stdout
+
     def report(self, *arguments):
-        return json.loads(self.output("report", "--format", "json", *arguments))
+        with ThreadPoolExecutor() as pool:  # a browser keeps a loop running in this thread
+            printed = pool.submit(self.read, "report", "--format", "json", *arguments)
+        return json.loads(printed.result())
 
     def printed_events(self, *filters):
         lines = self.output("ledger", "events", "--format", "jsonl", *filters).splitlines()

@@ -76,7 +76,7 @@ class Load:
                 assert stories[exchange.task].pick("operation_closed", "outcome") == [
                     ("succeeded",)
                 ]
-        gateway.output("ledger", "verify")  # which also compares the bills with the events
+        gateway.read("ledger", "verify")  # which also compares the bills with the events
         return counts
 
     def _script(self, call):

@@ -1,3 +1,5 @@
+import ssl
+
 import httpx
 from google import genai
 from google.genai import errors, types
@@ -6,13 +8,15 @@ from e2e.kit.clients.base import LOOPBACK, TOOL_SCHEMA, Answer, Conversation, Re
 from e2e.kit.script import ToolCall, Usage
 
 STOPS = {"STOP": "end", "MAX_TOKENS": "length"}
+# Unless it is given a context, each SDK client loads the certificates three times.
+NO_CERTIFICATES = dict.fromkeys(["verify", "ssl"], ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
 
 
 class GeminiConversation(Conversation):
     def sdk(self, on_response=lambda response: None):
         http = httpx.Client(**LOOPBACK, event_hooks={"response": [on_response]})
         options = {"base_url": self.url, "httpx_client": http}
-        options["async_client_args"] = {"verify": False, "trust_env": False}
+        options["async_client_args"] = NO_CERTIFICATES | {"trust_env": False}
         return genai.Client(api_key=self.token, vertexai=False, http_options=options)
 
     def add_question(self, text, images):
