@@ -31,8 +31,19 @@ text_or_json = click.option(
 def command(context: click.Context) -> None:
     """Read, check and prune the record of every operation."""
     # So that a command that is told to stop still leaves the embedded Postgres properly.
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    before = signal.signal(signal.SIGTERM, _interrupt)
     context.call_on_close(lambda: signal.signal(signal.SIGTERM, before))
+
+
+def _interrupt(number: int, _: object) -> None:
+    """Waits for the loop's next turn: raised inside the driver, it passes for a lost connection."""
+    import asyncio
+
+    signal.signal(number, signal.default_int_handler)  # a second one does not wait
+    try:
+        asyncio.get_running_loop().call_soon_threadsafe(signal.default_int_handler, number, None)
+    except RuntimeError:
+        raise KeyboardInterrupt from None
 
 
 @command.command()

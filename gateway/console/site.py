@@ -49,6 +49,7 @@ class Site:
     def __init__(self, app: App, runtime: Runtime, hosts: Hosts) -> None:
         self.runtime, self.access = runtime, Access()
         self.navigation: list[tuple[str, str]] = []
+        self.after_visits: list[Callable[[], object]] = []
         self._app, self._hosts = app, hosts
         self._loaders: list[PackageLoader] = [PackageLoader("gateway.console")]
         self.templates = Environment(
@@ -78,6 +79,8 @@ class Site:
         async def handle(request: Request, **_: str) -> HTTPResponse | None:
             if response := await self._answer(request, page, public):
                 response.headers.update(HEADERS)
+            for follow_up in self.after_visits:
+                follow_up()
             return response
 
         # Streamed, so that nothing is read from a stranger beyond a form's size.

@@ -10,12 +10,11 @@ from gateway.console.site import Page, Site
 from gateway.console.visit import Visit
 from replay.history import KINDS
 
-LOAD_AFTER_S = 2
-
 
 def add_pages(site: Site) -> None:
     site.add_templates(__name__)
     pages = _LatePages()
+    site.after_visits.append(pages.load)
     for kind in KINDS:
         site.get(f"/{kind}s", partial(pages.show, f"/{kind}s"), title=f"{kind.capitalize()}s")
         for path in (f"/{kind}", f"/{kind}s.csv", f"/{kind}s.xlsx"):
@@ -25,17 +24,16 @@ def add_pages(site: Site) -> None:
 
 class _LatePages:
     """These pages need SQLAlchemy, whose import would keep the port shut for half a second.
-    So a thread loads them soon after the start, or at the first visit if that comes sooner."""
+    So a thread loads them once the console is first visited."""
 
     def __init__(self) -> None:
         self._loading: asyncio.Future[dict[str, Page]] | None = None
-        asyncio.get_running_loop().call_later(LOAD_AFTER_S, self._load)
 
     async def show(self, path: str, visit: Visit) -> HTTPResponse | None:
-        pages = await asyncio.shield(self._load())  # the visitor may leave meanwhile
+        pages = await asyncio.shield(self.load())  # the visitor may leave meanwhile
         return await pages[path](visit)
 
-    def _load(self) -> asyncio.Future[dict[str, Page]]:
+    def load(self) -> asyncio.Future[dict[str, Page]]:
         if self._loading is None:
             self._loading = asyncio.get_running_loop().run_in_executor(None, _pages)
         return self._loading
