@@ -5,7 +5,7 @@ import shlex
 import sys
 from pathlib import Path
 
-from gateway.agent.workspace import private_folder
+from gateway.agent.workplace import private_folder
 from gateway.config import files
 from gateway.config.home import Home
 
@@ -23,7 +23,7 @@ def install_launcher(home: Home) -> Path:
     )
     # Processes that share a home may differ in Python or ledger. Keyed, as the PATH shows it.
     version = hmac.new(home.owner_token().encode(), script.encode(), "sha256").hexdigest()[:12]
-    file = private_folder(home) / "launchers" / version / COMMAND
+    file = private_folder(home.path) / "launchers" / version / COMMAND
     if (found := files.read(file)) != (wanted := files.Content(script, 0o700)):
         files.save([files.Change(file, "sh", found, wanted)])
     return file.parent

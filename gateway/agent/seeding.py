@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from gateway.agent.confinement import opened_folder
 from gateway.agent.reading import read_instructions
 from gateway.agent.skills.discovery import Skill
 from gateway.agent.workplace import Workplace
@@ -68,7 +69,7 @@ def _renew(place: Workplace, manifest: Path, folder: Path) -> None:
             else:
                 shutil.copy(path, copy, follow_symlinks=path == manifest)
         (draft / STAMP).write_text(stamp)
-        _move_in(draft, folder)
+        _move_in(place, draft, folder)
 
 
 def _contents(original: Path) -> dict[Path, os.stat_result]:
@@ -87,16 +88,13 @@ def _contents(original: Path) -> dict[Path, os.stat_result]:
     return contents
 
 
-def _move_in(draft: Path, folder: Path) -> None:
+def _move_in(place: Workplace, draft: Path, folder: Path) -> None:
     with contextlib.suppress(FileExistsError):
         folder.parent.mkdir()
-    shelf = os.open(folder.parent, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-    try:
+    with opened_folder(place, folder.parent) as shelf:
         with contextlib.suppress(FileNotFoundError):
             os.rename(folder.name, draft.with_name("old"), src_dir_fd=shelf)
         os.rename(draft, folder.name, dst_dir_fd=shelf)
-    finally:
-        os.close(shelf)
 
 
 @contextlib.contextmanager

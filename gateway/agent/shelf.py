@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from gateway.agent.workplace import MAIN
+from gateway.agent.workplace import MAIN, private_folder
 from gateway.config.mistakes import quoted
 from ledger.errors import UserError
 
@@ -28,7 +28,7 @@ def _number(session: str) -> int:
 
 class Shelf:
     def __init__(self, home: Path) -> None:
-        self._agents = home / "agents"
+        self._agents = private_folder(home)
         self._folder = self._agents / MAIN / "sessions"
 
     def create(self) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from gateway.agent.workplace import private_folder
 from gateway.config.home import Home
 from ledger.errors import UserError
 
@@ -25,16 +26,12 @@ def folder_at(written: str | Path, base: Path) -> Path:
         raise UserError(f"cannot find the folder {written}: {error}") from error
 
 
-def private_folder(home: Home) -> Path:
-    return home.path / "agents"
-
-
 @contextlib.contextmanager
 def preparing(home: Home) -> Iterator[None]:
     """One at a time in a home, so that no run finds a folder half made."""
     try:
-        private_folder(home).mkdir(mode=0o700, exist_ok=True)
-        with FileLock(private_folder(home) / "prepare.lock"):
+        private_folder(home.path).mkdir(mode=0o700, exist_ok=True)
+        with FileLock(private_folder(home.path) / "prepare.lock"):
             yield
     except OSError as error:
         raise UserError(f"cannot prepare {error.filename}: {error.strerror}") from error
@@ -49,7 +46,7 @@ def furnish(home: Home, workspace: Path, *, skip_bootstrap: bool) -> list[str]:
     if skip_bootstrap:
         return []
     # Kept in the home, where emptying the workspace does not remove it.
-    record = private_folder(home) / "workspaces" / hashlib.sha256(bytes(workspace)).hexdigest()
+    record = private_folder(home.path) / "workspaces" / hashlib.sha256(bytes(workspace)).hexdigest()
     present = [name for name in BOOTSTRAP_FILES if os.path.lexists(workspace / name)]
     used = present or (existed and record.exists())
     missing = [name for name in (LASTING if used else BOOTSTRAP_FILES) if name not in present]

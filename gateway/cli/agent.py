@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from gateway.agent.workplace import MAIN
+from gateway.cli.saying import say
 from ledger.errors import UserError
 
 if TYPE_CHECKING:
@@ -73,10 +74,9 @@ def setup(workspace: Path | None) -> None:
     """Turn the agent on, and write its workspace's missing files."""
     from gateway.agent.setup import set_up
     from gateway.config.home import Home
-    from gateway.printable import printable
 
     for line in set_up(Home.locate(), workspace):
-        click.echo(printable(line), err=True)
+        say(line)
 
 
 @command.command()

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from gateway.cli.saying import say
 from ledger.errors import UserError
 
 if TYPE_CHECKING:
@@ -84,12 +85,6 @@ def settle(plan: "Plan", dry_run: bool) -> None:
         say(f"Left {setting} in {file}: it has been changed since `connect`.")
     if dry_run:
         say("Nothing was changed." if plan.changes else "There is nothing to change.")
-
-
-def say(message: str) -> None:
-    from gateway.printable import printable
-
-    click.echo(printable(message), err=True)
 
 
 def _list(form: str | None) -> None:

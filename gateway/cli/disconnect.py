@@ -2,7 +2,8 @@
 
 import click
 
-from gateway.cli.connect import say, settle
+from gateway.cli.connect import settle
+from gateway.cli.saying import say
 
 
 @click.command("disconnect")

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from gateway.cli.saying import say
 from ledger.errors import UserError
 
 if TYPE_CHECKING:
@@ -48,7 +49,7 @@ def command(wanted: tuple[str, ...], chain: tuple[str, ...], force: bool, print_
         raise already_there(home)
     found = asyncio.run(survey(home.environ, [*wanted, *(m.partition("/")[0] for m in chain)]))
     for note in found.notes:
-        _say(note)
+        say(note)
     if not found.sources:
         raise UserError(NOTHING_FOUND)
     if sys.stdin and sys.stdin.isatty() and sys.stderr.isatty():
@@ -63,20 +64,14 @@ def command(wanted: tuple[str, ...], chain: tuple[str, ...], force: bool, print_
         click.echo(text, nl=False)
         return
     if kept := write_config(home, text, replace=force or bool(agent_table)):
-        _say(f"The old config is kept as {kept}")
-    _say(f"Wrote {home.config_file}, with this chain:")
+        say(f"The old config is kept as {kept}")
+    say(f"Wrote {home.config_file}, with this chain:")
     for place, model in enumerate(proposal.chain, 1):
-        _say(f"  {place}. {model}")
+        say(f"  {place}. {model}")
     if proposal.choices and not any(choice.proven for choice in proposal.choices):
-        _say("None of these is known to serve an agent; `tallygate check --live` says what to fix.")
+        say("None of these is known to serve an agent; `tallygate check --live` says what to fix.")
     else:
-        _say("Next: tallygate run AGENT")
-
-
-def _say(message: str) -> None:
-    from gateway.printable import printable
-
-    click.echo(printable(message), err=True)
+        say("Next: tallygate run AGENT")
 
 
 def _ask_for_parts(source: "Source", home: "Home") -> None:
@@ -84,7 +79,7 @@ def _ask_for_parts(source: "Source", home: "Home") -> None:
 
     answers = {}
     for part in source.missing_parts(home.environ):
-        _say(f"{source.listing.name} is at {source.listing.url}")
+        say(f"{source.listing.name} is at {source.listing.url}")
         question = f"{part} (nothing leaves it out)"
         answers[part] = click.prompt(question, default="", show_default=False, err=True).strip()
     if answers and all(answers.values()):
@@ -103,15 +98,15 @@ def _propose(sources: "list[Source]", home: "Home") -> "Proposal":
             return await propose(means, sources, home.environ)
 
     for source in sources:
-        _say(f"Found {source.listing.name} ({source.variable or source.base_url or 'local'})")
-    _say("Asking each for its models, and one of those for a word...")
+        say(f"Found {source.listing.name} ({source.variable or source.base_url or 'local'})")
+    say("Asking each for its models, and one of those for a word...")
     proposal = with_database(ask)
     for choice in proposal.choices:
         name = choice.source.listing.id
         if choice.model is None:
-            _say(f"{name} is left out: {choice.problem}")
+            say(f"{name} is left out: {choice.problem}")
         elif choice.problem:
-            _say(f"{name}/{choice.model} is in, though {choice.problem}")
+            say(f"{name}/{choice.model} is in, though {choice.problem}")
     if not proposal.chain:
         raise UserError(NOTHING_WORKS)
     return proposal

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from gateway.cli.saying import say
 from ledger.errors import UserError
 
 if TYPE_CHECKING:
@@ -28,7 +29,6 @@ def command(provider: str | None, form: str) -> None:
     import logging
 
     from gateway.cli.tables import print_table
-    from gateway.printable import printable
     from gateway.runtime.logs import configure_logs
 
     configure_logs(logging.ERROR)
@@ -43,7 +43,7 @@ def command(provider: str | None, form: str) -> None:
         ]
         print_table(["Model", "Tools", "Context", "Output"], cells, text_columns=2)
     for note in notes:
-        click.echo(printable(note), err=True)
+        say(note)
     sys.exit(failed)
 
 

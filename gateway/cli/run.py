@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import click
 
 from gateway.cli.reading import with_database
+from gateway.cli.saying import say
 from ledger.errors import UserError
 
 if TYPE_CHECKING:
@@ -96,7 +97,6 @@ def _cost(sums: "Sums") -> str:
 
 
 def _say(*lines: str) -> None:
-    from gateway.printable import printable
-
     with contextlib.suppress(OSError):  # the terminal may have been closed
-        click.echo("\n".join(map(printable, lines)), err=True)
+        for line in lines:
+            say(line)

@@ -61,6 +61,11 @@ def providers_in_use(settings: Settings) -> Iterator[str]:
             yield entry.model.partition("/")[0]
 
 
+def client_names(settings: Settings) -> list[str]:
+    """Those that a budget may name."""
+    return [OWNER, BUILT_IN_AGENT, *AGENTS, *settings.clients]
+
+
 def _check_provider(settings: Settings, name: str, where: str) -> None:
     if name not in settings.providers and name not in catalog():
         hint = suggestion(name, [*catalog(), *settings.providers])
@@ -75,7 +80,7 @@ def _check_budget(settings: Settings, budget: Budget, where: str) -> None:
     # A budget for a misspelt name would never stop anything.
     if budget.provider is not None and budget.provider != "*":
         _check_provider(settings, budget.provider, f"{where}.provider")
-    clients = [OWNER, BUILT_IN_AGENT, *AGENTS, *settings.clients]
+    clients = client_names(settings)
     if budget.client is not None and budget.client not in ("*", *clients):
         hint = suggestion(budget.client, clients)
         raise ConfigError(f"{where}.client: unknown client {quoted(budget.client)}{hint}")

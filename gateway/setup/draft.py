@@ -15,6 +15,8 @@ from gateway.config.mistakes import ConfigError
 from gateway.config.shape import parse_toml
 from gateway.setup.survey import Source
 
+LOCAL_FIRST_TOKEN_S = 600
+
 OPENING = """\
 # Tallygate's settings. A running gateway picks up changes; `tallygate check --live` tests them.
 # A key is "env:NAME" (from the environment, or from .env beside this file),
@@ -54,7 +56,8 @@ def _section(source: Source) -> str:
     if source.variable:
         lines.append(f'keys = ["env:{source.variable}"]')
     if listing.kind == "local":
-        lines.append("timeouts = { first_token_s = 600 }  # an agent's first prompt is long")
+        timeouts = f"timeouts = {{ first_token_s = {LOCAL_FIRST_TOKEN_S} }}"
+        lines.append(f"{timeouts}  # an agent's first prompt is long")
     if listing.kind == "free":
         lines.append('# billing = "free"  # if your account is on the free tier')
     return "\n".join(lines) + "\n"

@@ -4,6 +4,7 @@ import stat
 from contextlib import suppress
 from pathlib import Path
 
+from gateway import figures
 from gateway.agent.confinement import read_bytes, require_regular, resolve
 from gateway.agent.tools.arguments import ApplyPatch, Edit, Write
 from gateway.agent.tools.hunks import patched
@@ -32,7 +33,7 @@ def edit(place: Workplace, call: Edit) -> str:
         old = _load(place, path)
         text, count = edited(_text(old), call.old_text, call.new_text, everywhere=call.replace_all)
     save(place, {path: Content(text.encode(), old.like)})
-    return f"Edited {call.path} in {count:,} place{'s' * (count > 1)}."
+    return f"Edited {call.path} in {figures.count(count, 'place')}."
 
 
 def apply_patch(place: Workplace, call: ApplyPatch) -> str:

@@ -5,8 +5,7 @@ from typing import Any
 
 from gateway.admission.budgets import DIMENSIONS, Meter
 from gateway.admission.overview import budget_states
-from gateway.config.agent_tokens import AGENTS
-from gateway.config.references import OWNER
+from gateway.config.references import client_names
 from gateway.config.resolved import Config
 from gateway.console.editing.edits import budgets
 from gateway.console.editing.page import EditingPage, number_of, text_of
@@ -26,7 +25,7 @@ async def _view(visit: Visit, config: Config, source: Source | None) -> tuple[st
             "provider": [row.id for row in configured_providers(config)],
             "model": sorted({entry.model for chain in chains for entry in chain}),
             "task": [],
-            "client": [OWNER, *settings.clients, *AGENTS],
+            "client": client_names(settings),
         },
     }
 

@@ -1,14 +1,15 @@
 """A Telegram bot, by long polling. It exists while the config has both it and a workspace."""
 
 import asyncio
-import contextlib
-import fcntl
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import BinaryIO
+
+from filelock import FileLock, Timeout
 
 from gateway.agent.channels.telegram.api import BotApi
 from gateway.agent.channels.telegram.bot import Bot
 from gateway.agent.host import Agent
+from gateway.agent.workplace import private_folder
 from gateway.runtime.logs import log
 
 CHECK_INTERVAL_S = 0.5
@@ -33,31 +34,23 @@ async def _wanted(agent: Agent) -> tuple[str, str] | None:
 
 
 async def _poll_alone(agent: Agent, base_url: str, token: str) -> None:
-    folder = agent.runtime.home.path / "agents" / "telegram"
+    folder = private_folder(agent.runtime.home.path) / "telegram"
     with await _claim(folder):
         await Bot(agent, BotApi(agent.runtime.env.transport, base_url, token), folder).run()
 
 
-async def _claim(folder: Path) -> BinaryIO:
+async def _claim(folder: Path) -> AbstractContextManager[object]:
     """Two pollers would cut each other off, and share the messages out between them."""
     told = None
     while True:
         try:
-            return _lock(folder)
-        except BlockingIOError:
+            folder.parent.mkdir(mode=0o700, exist_ok=True)
+            folder.mkdir(exist_ok=True)
+            return FileLock(folder / "polling.lock").acquire(blocking=False)
+        except Timeout:
             reason = "another process of this home is polling"
         except OSError as error:
             reason = f"cannot write in {folder}: {error.strerror}"
         if reason != told:
             log.warning("telegram waits", reason=(told := reason))
         await asyncio.sleep(CHECK_INTERVAL_S)
-
-
-def _lock(folder: Path) -> BinaryIO:
-    folder.parent.mkdir(mode=0o700, exist_ok=True)
-    folder.mkdir(exist_ok=True)
-    with contextlib.ExitStack() as unless_locked:
-        file = unless_locked.enter_context((folder / "polling.lock").open("ab"))
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        unless_locked.pop_all()
-    return file

@@ -10,8 +10,7 @@ from gateway.console.editing.edits import check_place, moved
 from gateway.console.editing.source import Source
 from gateway.console.editing.splicing import append, arrange, as_list, is_bracketed, put, remove
 from gateway.providers.catalog import catalog
-
-LOCAL_FIRST_TOKEN_S = 600  # an agent's first prompt is long
+from gateway.setup.draft import LOCAL_FIRST_TOKEN_S
 
 
 def add_provider(

@@ -1,0 +1,9 @@
+"""A command's messages, which may quote users' text."""
+
+import click
+
+from gateway.printable import printable
+
+
+def say(message: str) -> None:
+    click.echo(printable(message), err=True)
