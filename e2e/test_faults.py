@@ -77,7 +77,8 @@ def test_two_gateways_share_a_database(own_gateway, providers):
             assert other.conversation("chat", "shared").ask().text == "Spare."
             assert len(limited.calls) == 1
             other.output("ledger", "rebuild")
-            other.kill()
+            with load.held():
+                other.kill()
         counts = load.audit()
     # The audit holds every whole answer to have succeeded, so the survivor's work was left alone.
     assert 0 < counts["interrupted"] <= 2

@@ -13,7 +13,7 @@ from decimal import Decimal
 import aiohttp
 
 from e2e.kit.gateway import eventually
-from e2e.kit.script import Cut, Pause
+from e2e.kit.script import Cut, Gate, Pause
 from e2e.kit.story import Story
 
 WORDS = ["The first part of it, ", "then the second part, ", "and at last the end."]
@@ -51,6 +51,23 @@ class Load:
         """Waits until a request made from now on has been answered."""
         first = len(self.exchanges)
         eventually(lambda: any(x.whole for x in self.exchanges[first:]), "an answer")
+
+    @contextlib.contextmanager
+    def held(self):
+        """Meanwhile every client is in mid-attempt, and none between two."""
+        gate, waiting = Gate(), []
+
+        def script(call):
+            waiting.append(call)
+            return [gate, *self._script(call)]
+
+        self.provider.scripts = [script]
+        try:
+            clients = len(self._gateways) * self._clients
+            eventually(lambda: len(waiting) >= clients, "every client to be held")
+            yield
+        finally:
+            gate.open()
 
     def audit(self):
         """Checks the ledger against what the provider and the clients saw, and gives the counts."""
